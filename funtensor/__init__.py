@@ -1,0 +1,70 @@
+"""Immutable arrays with composable `grad`, `vmap` and `jit`."""
+
+from typing import TypeVar
+
+from funtensor import lax, nn, numpy, tree
+from funtensor.core.array import Array, ArrayLike
+from funtensor.core.dtypes import default_float, get_default_float, set_default_float
+from funtensor.core.errors import ConcretizationError, LeakedTracerError, ShapeError
+from funtensor.core.ir import Program, Var
+from funtensor.core.primitive import Primitive
+from funtensor.core.types import ArrayType
+from funtensor.transforms.derivatives import (
+    grad,
+    jvp,
+    linear_transpose,
+    linearize,
+    stop_gradient,
+    value_and_grad,
+    vjp,
+)
+from funtensor.transforms.jacobians import hessian, jacfwd, jacrev
+from funtensor.transforms.jit import eval_shape, jit, make_ir
+from funtensor.transforms.vmap import vmap
+
+__version__ = "0.1.0"
+__all__ = [
+    "Array",
+    "ArrayLike",
+    "ArrayType",
+    "ConcretizationError",
+    "LeakedTracerError",
+    "Primitive",
+    "Program",
+    "ShapeDtypeStruct",
+    "ShapeError",
+    "Var",
+    "block_until_ready",
+    "default_float",
+    "eval_shape",
+    "get_default_float",
+    "grad",
+    "hessian",
+    "jacfwd",
+    "jacobian",
+    "jacrev",
+    "jit",
+    "jvp",
+    "lax",
+    "linear_transpose",
+    "linearize",
+    "make_ir",
+    "nn",
+    "numpy",
+    "set_default_float",
+    "stop_gradient",
+    "tree",
+    "value_and_grad",
+    "vjp",
+    "vmap",
+]
+
+_T = TypeVar("_T")
+
+ShapeDtypeStruct = ArrayType
+jacobian = jacrev
+
+
+def block_until_ready(x: _T) -> _T:
+    """Wait until a tree of arrays is computed, and return it. On a CPU it already is."""
+    return x

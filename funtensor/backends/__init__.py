@@ -1,0 +1,23 @@
+"""From a program to something that runs."""
+
+from funtensor.backends.executable import Executable
+from funtensor.backends.straight import StraightLine
+from funtensor.compiler.simplify import simplify
+from funtensor.core.cache import Cache
+from funtensor.core.ir import Program, cached_by_program, fingerprint
+
+BACKENDS = ("native", "numpy")
+
+_EXECUTABLES = 128  # kept for programs that are traced anew but come out the same
+_by_fingerprint: Cache[Executable] = Cache(_EXECUTABLES)
+
+
+@cached_by_program
+def compiled(program: Program, backend: str) -> Executable:
+    """The executable of a program, shared with any equal program that was compiled lately."""
+    key = backend, fingerprint(program)
+    return _by_fingerprint.get(key) or _by_fingerprint.put(key, _compile(program, backend))
+
+
+def _compile(program: Program, backend: str) -> Executable:
+    return StraightLine(simplify(program))

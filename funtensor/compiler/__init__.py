@@ -1,0 +1,1 @@
+"""From programs to simpler programs, and from those to planned loop kernels."""

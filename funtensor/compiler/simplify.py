@@ -1,0 +1,5 @@
+from funtensor.core.ir import Program, prune
+
+
+def simplify(program: Program) -> Program:
+    return prune(program)

@@ -1,0 +1,1 @@
+"""Arrays, their types, primitives, traces and the IR: what every other package builds on."""

@@ -1,0 +1,1 @@
+"""Activations and other functions for neural networks."""

@@ -1,0 +1,1 @@
+"""The transforms: each is a trace that reinterprets primitives, and a function that users call."""
