@@ -1,0 +1,55 @@
+"""The order of elements along the last axis. Sorting is that order, followed by a gather."""
+
+from typing import Any
+
+import numpy as np
+
+from funtensor.core import dtypes
+from funtensor.core.array import Array
+from funtensor.core.concrete import NDArray
+from funtensor.core.primitive import Builtin
+from funtensor.core.types import ArrayType
+from funtensor.primitives.arithmetic import imag, real
+from funtensor.primitives.indexing import gather
+from funtensor.primitives.rules import common_dtype, discrete, require
+from funtensor.primitives.shapes import all_mapped
+from funtensor.primitives.slicing import sliced
+
+
+def _argsort_type(*keys: ArrayType) -> ArrayType:
+    fits = len({key.shape for key in keys}) == 1 and keys[0].ndim > 0
+    require(fits, "argsort", "the keys must have one shape, with at least one axis", *keys)
+    for key in keys:
+        common_dtype("argsort", dtypes.ORDERED, [key])
+    return ArrayType(keys[0].shape, dtypes.int64)
+
+
+def _argsort(*keys: NDArray) -> Any:
+    # NumPy's sort does not put a bfloat16 NaN last.
+    wide = [key.astype(dtypes.accumulator_of(key.dtype), copy=False) for key in keys]
+    return np.lexsort(wide[::-1]) if len(keys) > 1 else np.argsort(wide[0], kind="stable")
+
+
+# argsort(*keys): the stable ascending permutation of the last axis. The first key decides, and
+# each later one breaks ties. NaN comes last, and the two zeros are equal.
+argsort: Builtin = discrete(
+    "argsort",
+    _argsort_type,
+    _argsort,
+    batch=lambda keys, mapped: argsort(*all_mapped(keys, mapped)),
+)
+
+
+def order_of(*keys: Array, descending: bool = False) -> Array:
+    """`argsort` for complex keys too, and in either direction. Equal elements keep their order."""
+    parts = [p for key in keys for p in ((real(key), imag(key)) if key.type.kind == "c" else [key])]
+    if not descending:
+        return argsort(*parts)
+    axis, last = keys[0].ndim - 1, keys[0].shape[-1] - 1
+    backwards = range(last, -1, -1)
+    return last - sliced(argsort(*[sliced(p, axis, backwards) for p in parts]), axis, backwards)
+
+
+def permuted(x: Array, order: Array) -> Array:
+    """The elements of each row of `x`, at the positions in the same row of `order`."""
+    return gather(x, order, batch=x.ndim - 1)
