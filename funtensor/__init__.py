@@ -2,7 +2,7 @@
 
 from typing import TypeVar
 
-from funtensor import lax, nn, numpy, tree
+from funtensor import lax, nn, numpy, tree, tree_util
 from funtensor.core.array import Array, ArrayLike
 from funtensor.core.dtypes import default_float, get_default_float, set_default_float
 from funtensor.core.errors import ConcretizationError, LeakedTracerError, ShapeError
@@ -54,6 +54,7 @@ __all__ = [
     "set_default_float",
     "stop_gradient",
     "tree",
+    "tree_util",
     "value_and_grad",
     "vjp",
     "vmap",

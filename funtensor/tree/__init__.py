@@ -9,6 +9,7 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from funtensor.tree.keys import KeyPath, keystr
 from funtensor.tree.nodes import (
     register_dataclass,
     register_pytree_node,
@@ -21,8 +22,12 @@ __all__ = [
     "all",
     "broadcast",
     "flatten",
+    "flatten_with_path",
+    "keystr",
     "leaves",
+    "leaves_with_path",
     "map",
+    "map_with_path",
     "reduce",
     "register_dataclass",
     "register_pytree_node",
@@ -58,6 +63,30 @@ def map(f: Callable[..., Any], tree: Any, *rest: Any, is_leaf: IsLeaf = None) ->
     """
     first, shape = flatten(tree, is_leaf)
     return shape.unflatten(builtins.map(f, first, *[shape.flatten_up_to(t) for t in rest]))
+
+
+def flatten_with_path(
+    tree: Any, is_leaf: IsLeaf = None
+) -> tuple[list[tuple[KeyPath, Any]], Structure]:
+    """Pairs of a path and a leaf, and the structure. `keystr` turns a path into text."""
+    found, shape = flatten(tree, is_leaf)
+    return list(zip(shape.key_paths(), found)), shape
+
+
+def leaves_with_path(tree: Any, is_leaf: IsLeaf = None) -> list[tuple[KeyPath, Any]]:
+    """Pairs of a path and a leaf."""
+    return flatten_with_path(tree, is_leaf)[0]
+
+
+def map_with_path(f: Callable[..., Any], tree: Any, *rest: Any, is_leaf: IsLeaf = None) -> Any:
+    """Like `map`, with the path of the leaves as the first argument of `f`.
+
+    >>> map_with_path(lambda path, x: keystr(path), {"w": [1, 2]})
+    {'w': ["['w'][0]", "['w'][1]"]}
+    """
+    first, shape = flatten(tree, is_leaf)
+    others = [shape.flatten_up_to(t) for t in rest]
+    return shape.unflatten(builtins.map(f, shape.key_paths(), first, *others))
 
 
 def reduce(

@@ -5,30 +5,36 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+from funtensor.tree.keys import DictKey, FlattenedIndexKey, GetAttrKey, SequenceKey
+
 T = TypeVar("T")
 
 
 class Kind(NamedTuple):
     """One container type. `open` gives (children, static data); `build` reverses it.
 
-    `keys(static, count)` names the children as a path would: `[0]`, `['w']`, `.bias`.
+    `keys(static, count)` gives the step of a path that leads to each child.
     """
 
     open: Callable[[Any], tuple[Iterable[Any], Any]]
     build: Callable[[Any, Sequence[Any]], Any]
-    keys: Callable[[Any, int], Sequence[str]]
+    keys: Callable[[Any, int], Sequence[Any]]
 
 
-def _positions(static: Any, count: int) -> list[str]:
-    return [f"[{i}]" for i in range(count)]
+def _positions(static: Any, count: int) -> list[SequenceKey]:
+    return [SequenceKey(i) for i in range(count)]
 
 
-def _subscripts(keys: Iterable[Any], count: int) -> list[str]:
-    return [f"[{key!r}]" for key in keys]
+def _flat_positions(static: Any, count: int) -> list[FlattenedIndexKey]:
+    return [FlattenedIndexKey(i) for i in range(count)]
 
 
-def _attributes(names: Iterable[str]) -> Callable[[Any, int], list[str]]:
-    return lambda static, count: [f".{name}" for name in names]
+def _subscripts(keys: Iterable[Any], count: int) -> list[DictKey]:
+    return [DictKey(key) for key in keys]
+
+
+def _attributes(names: Iterable[str]) -> Callable[[Any, int], list[GetAttrKey]]:
+    return lambda static, count: [GetAttrKey(name) for name in names]
 
 
 def _open_dict(node: dict[Any, Any]) -> tuple[list[Any], tuple[Any, ...]]:
@@ -118,13 +124,49 @@ def register_pytree_node(
     `flatten_func(node)` returns its children and hashable static data;
     `unflatten_func(static, children)` rebuilds it.
     """
-    _register(nodetype, Kind(flatten_func, unflatten_func, _positions))
+    _register(nodetype, Kind(flatten_func, unflatten_func, _flat_positions))
 
 
 def register_pytree_node_class(cls: type[T]) -> type[T]:
     """Class decorator: register with the methods `tree_flatten` and `tree_unflatten`."""
     methods: Any = cls
     register_pytree_node(cls, methods.tree_flatten, methods.tree_unflatten)
+    return cls
+
+
+def register_pytree_with_keys(
+    nodetype: type[T],
+    flatten_with_keys: Callable[[T], tuple[Iterable[tuple[Any, Any]], Hashable]],
+    unflatten_func: Callable[[Any, Sequence[Any]], T],
+    flatten_func: Callable[[T], tuple[Iterable[Any], Hashable]] | None = None,
+) -> None:
+    """Like `register_pytree_node`, but the children come as `(key, child)`, which paths show.
+
+    `flatten_func`, if given, is a quicker way to the same children without their keys.
+    """
+
+    def open_(node: T) -> tuple[list[Any], Hashable]:
+        pairs, static = flatten_with_keys(node)
+        return [child for _, child in pairs], static
+
+    def keys(static: Any, count: int) -> list[Any]:
+        hollow = unflatten_func(static, [object()] * count)
+        return [key for key, _ in flatten_with_keys(hollow)[0]]
+
+    _register(nodetype, Kind(flatten_func or open_, unflatten_func, keys))
+
+
+def register_pytree_with_keys_class(cls: type[T]) -> type[T]:
+    """Class decorator: register with the methods `tree_flatten_with_keys` and `tree_unflatten`."""
+    methods: Any = cls
+    quicker = getattr(cls, "tree_flatten", None)
+    register_pytree_with_keys(cls, methods.tree_flatten_with_keys, methods.tree_unflatten, quicker)
+    return cls
+
+
+def register_static(cls: type[T]) -> type[T]:
+    """Class decorator: instances are hashable settings, which have no leaves."""
+    register_pytree_node(cls, lambda node: ((), node), lambda node, children: node)
     return cls
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from funtensor.tree.keys import KeyPath, keystr
 from funtensor.tree.nodes import KIND_OF
 
 IsLeaf = Callable[[Any], bool] | None
@@ -39,12 +40,16 @@ class Structure:
     def flatten_up_to(self, tree: Any) -> list[Any]:
         """The parts of `tree` that stand where this structure has its leaves."""
         parts: list[Any] = []
-        _match(self.root, tree, parts, "")
+        _match(self.root, tree, parts, [])
         return parts
 
     def paths(self) -> list[str]:
         """Where each leaf is, as in `['layers'][0].bias`."""
-        return list(_paths(self.root, ""))
+        return [keystr(path) for path in self.key_paths()]
+
+    def key_paths(self) -> list[KeyPath]:
+        """The keys that lead to each leaf."""
+        return list(_paths(self.root, ()))
 
 
 def flatten(tree: Any, is_leaf: IsLeaf = None) -> tuple[list[Any], Structure]:
@@ -74,7 +79,8 @@ def _keys(node: Any) -> Any:
     return kind.keys(node[1], len(node[2]))
 
 
-def _match(node: Node, tree: Any, parts: list[Any], path: str) -> None:
+def _match(node: Node, tree: Any, parts: list[Any], trail: list[tuple[Node, int]]) -> None:
+    """`trail` holds the nodes above and the child taken at each: keys are made only to fail."""
     if node is None:
         parts.append(tree)
         return
@@ -83,21 +89,25 @@ def _match(node: Node, tree: Any, parts: list[Any], path: str) -> None:
         items, static = kind.open(tree)
         items = list(items)
         if static == node[1] and len(items) == len(node[2]):
-            for child, item, key in zip(node[2], items, _keys(node)):
-                _match(child, item, parts, path + key)
+            for i, child in enumerate(node[2]):
+                if child is None:
+                    parts.append(items[i])
+                else:
+                    _match(child, items[i], parts, [*trail, (node, i)])
             return
+    path = keystr(_keys(above)[i] for above, i in trail)
     raise ValueError(
         f"trees differ at {path or 'the root'}: expected {_show(node)}, "
         f"found {_show(_open(tree, [], None))}"
     )
 
 
-def _paths(node: Node, path: str) -> Iterator[str]:
+def _paths(node: Node, path: KeyPath) -> Iterator[KeyPath]:
     if node is None:
         yield path
     else:
         for child, key in zip(node[2], _keys(node)):
-            yield from _paths(child, path + key)
+            yield from _paths(child, (*path, key))
 
 
 def _show(node: Node) -> str:
