@@ -250,7 +250,7 @@ class Array(Typed):
         return ops.reshape(self, shape[0] if len(shape) == 1 else shape, order)
 
     def transpose(self, *axes: Any) -> Array:
-        return ops.transpose(self, axes[0] if len(axes) == 1 and np.ndim(axes[0]) else axes or None)
+        return ops.transpose(self, axes[0] if len(axes) == 1 else axes or None)
 
     def swapaxes(self, axis1: int, axis2: int) -> Array:
         return ops.swapaxes(self, axis1, axis2)

@@ -1,1 +1,28 @@
-"""NumPy's functions on immutable arrays, under every transform."""
+"""NumPy's functions on immutable arrays, under every transform.
+
+Names and signatures are `jax.numpy`'s, values are NumPy's, and the namespace follows the Array
+API standard. Each module lists what it exports in its `__all__`.
+"""
+
+# ruff: noqa: F403
+from funtensor.core.array import ops as _ops
+from funtensor.numpy import indexing as _indexing
+from funtensor.numpy.constants import *
+from funtensor.numpy.conversion import *
+from funtensor.numpy.creation import *
+from funtensor.numpy.datatypes import *
+from funtensor.numpy.einstein import *
+from funtensor.numpy.elementwise import *
+from funtensor.numpy.formulas import *
+from funtensor.numpy.indexing import *
+from funtensor.numpy.joining import *
+from funtensor.numpy.matrices import *
+from funtensor.numpy.products import *
+from funtensor.numpy.reductions import *
+from funtensor.numpy.shapes import *
+
+vars(_ops).update(
+    {name: value for name, value in globals().items() if not name.startswith("_")},
+    getitem=_indexing.getitem,
+    update=_indexing.update,
+)
