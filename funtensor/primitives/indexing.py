@@ -21,7 +21,7 @@ from funtensor.core.errors import located
 from funtensor.core.ir import Atom, Var
 from funtensor.core.primitive import Builtin, Rule
 from funtensor.core.types import ArrayType, Shape
-from funtensor.primitives.elementwise import add, converted, masked, scale
+from funtensor.primitives.elementwise import add, converted, masked, nonlinear, scale
 from funtensor.primitives.rules import Patch, Tangent, common_dtype, linear, require
 from funtensor.primitives.shapes import (
     all_mapped,
@@ -204,6 +204,10 @@ def _scatter_transpose(
     cotangent: Array, x: Atom, updates: Atom, *indices: Array, **params: Any
 ) -> list[Tangent]:
     batch, replaces = params["batch"], params["combine"] == "set"
+    if params["combine"] == "multiply" and not isinstance(updates, Var):
+        return [scatter(cotangent, updates, *indices, **params), *[None] * (1 + len(indices))]
+    if params["combine"] not in ("set", "add"):
+        raise nonlinear(f"scatter {params['combine']}")
     for_x = for_updates = None
     if isinstance(updates, Var):
         for_updates = gather(cotangent, *indices, batch=batch)
