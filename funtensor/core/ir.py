@@ -6,6 +6,8 @@ import functools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
+import numpy as np
+
 from funtensor.core.array import Array
 from funtensor.core.concrete import Literal
 from funtensor.core.errors import Source, replayed_source
@@ -123,7 +125,7 @@ def exact_key(value: Any) -> Any:
         return type(value), *map(exact_key, value)
     if isinstance(value, frozenset):
         return frozenset(map(exact_key, value))
-    if isinstance(value, float | complex):
+    if isinstance(value, float | complex | np.inexact):
         return type(value), repr(value)
     if hasattr(type(value), "__dataclass_fields__") and value.__dataclass_params__.eq:
         fields = [getattr(value, name, None) for name in value.__dataclass_fields__]
