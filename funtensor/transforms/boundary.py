@@ -82,7 +82,8 @@ def conformed(value: Any, expected: ArrayType, what: str) -> Array:
     strong = expected.dtype, False
     default = dtypes.get_default_float()
     yields = x.type.weak and dtypes.join((x.dtype, True), strong, default) == strong
-    if x.shape != expected.shape or not (x.dtype == expected.dtype or yields or expected.weak):
+    adopted = expected.weak and (x.type.kind != "c" or expected.kind == "c")
+    if x.shape != expected.shape or not (x.dtype == expected.dtype or yields or adopted):
         raise located(ShapeError, f"{what} must be {expected}, like its value, but is {x.type}")
     return converted(x, expected.dtype, expected.weak)
 

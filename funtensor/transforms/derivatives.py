@@ -1,7 +1,7 @@
 """jvp, vjp, linearize, grad and their kin: the functions that users call."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from funtensor import tree
@@ -160,7 +160,9 @@ def restricted(
 
     The structure of its arguments is a 1-tuple, holding what the derivative is to look like.
     """
-    numbers = [argnums] if isinstance(argnums, int) else list(argnums)
+    numbers = list(argnums) if isinstance(argnums, Iterable) else [argnums]
+    if not all(isinstance(i, int) for i in numbers):
+        raise located(TypeError, f"argnums must be an int or a tuple of them, not {argnums!r}")
     if not all(-len(args) <= i < len(args) for i in numbers):
         raise located(
             TypeError,

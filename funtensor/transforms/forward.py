@@ -8,6 +8,7 @@ from funtensor.core.array import Array
 from funtensor.core.concrete import NDArray
 from funtensor.core.primitive import Builtin, Params, Primitive
 from funtensor.core.trace import Trace, Tracer, current
+from funtensor.core.types import ArrayType
 from funtensor.primitives.rules import Tangent
 from funtensor.transforms.adjoint import jvp_from_vjp
 from funtensor.transforms.boundary import Flat, FlatFunction, conformed
@@ -50,7 +51,8 @@ class Forward(Trace):
             else:
                 result, tangent = primitive.jvp(primals, tangents, **params)
                 if not isinstance(primitive, Builtin):
-                    tangent = _checked(primitive, result, tangent)
+                    types = primitive.prepare([x.type for x in primals], params)[0]
+                    result, tangent = _checked(primitive, types, result, tangent)
         finally:
             current.reset(token)
         if primitive.multiple_results:
@@ -83,15 +85,17 @@ def _derived_jvp(
     return result, tangent
 
 
-def _checked(primitive: Primitive, result: Any, tangent: Any) -> Any:
-    """The tangent from a user's rule, once it is known to fit the result."""
+def _checked(primitive: Primitive, types: Any, result: Any, tangent: Any) -> tuple[Any, Any]:
+    """The result and the tangent from a user's rule, once they are known to fit the type rule."""
 
-    def one(x: Array, dx: Tangent) -> Tangent:
-        return None if dx is None else conformed(dx, x.type, f"the tangent from {primitive}'s jvp")
+    def one(type: ArrayType, x: Any, dx: Any) -> tuple[Array, Tangent]:
+        x = conformed(x, type, f"the result from {primitive}'s jvp")
+        return x, None if dx is None else conformed(dx, type, f"the tangent from {primitive}'s jvp")
 
-    if primitive.multiple_results:
-        return [one(x, dx) for x, dx in zip(result, tangent, strict=True)]
-    return one(result, tangent)
+    if not primitive.multiple_results:
+        return one(types, result, tangent)
+    pairs = [one(*parts) for parts in zip(types, result, tangent, strict=True)]
+    return [x for x, _ in pairs], [dx for _, dx in pairs]
 
 
 def push_forward(

@@ -77,6 +77,8 @@ def jacfwd(
             return [or_zeros(tangent, y.type) for tangent, y in zip(found, results)]
 
         blocks = _over_basis(column, values)
+        if holomorphic:
+            require_seedable("jacfwd", flat, results, holomorphic)
         rows = [
             [reshaped(moved(b[j], 0, y.ndim), y.shape + x.shape) for b, x in zip(blocks, values)]
             for j, y in enumerate(results)

@@ -93,6 +93,8 @@ def vmap(
     [3.0, 4.0]
     """
     require_callable(fun, "vmap")
+    if axis_size is not None and operator.index(axis_size) < 0:
+        raise located(ValueError, f"vmap: axis_size cannot be negative, but it is {axis_size}")
     in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
 
     @functools.wraps(fun, updated=())
