@@ -1,7 +1,7 @@
 """Arrays whose contents are known, and how outside values become arrays."""
 
 import contextvars
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
@@ -42,6 +42,10 @@ class Concrete(Array):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Concrete, (np.array(self._value), self.type)
+
+    def __copy__(self) -> Self:
+        """Another holder of the same memory, which donating this array then leaves alone."""
+        return type(self)(self._value, self.type)
 
     def _contents(self, purpose: str, discrete: bool = False) -> NDArray:
         return self._value

@@ -1,8 +1,9 @@
 """jvp, vjp, linearize, grad and their kin: the functions that users call."""
 
+import copy
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from funtensor import tree
 from funtensor.core import dtypes
@@ -47,6 +48,16 @@ class Linearization:
         self.inputs = [x.variable for x in tracers]
         self.equations = tape.equations
         self.outputs = [tape.atom(x) for x in tangents]
+
+    def keep(self) -> Self:
+        """Hold the residuals by arrays of our own, so that donating the user's leaves them."""
+
+        def own(atoms: Sequence[Any]) -> list[Any]:
+            return [copy.copy(x) if isinstance(x, Array) else x for x in atoms]
+
+        self.equations = [e._replace(inputs=own(e.inputs)) for e in self.equations]
+        self.outputs = own(self.outputs)
+        return self
 
     def forward(self, tangents: Sequence[Tangent]) -> list[Array]:
         given = map(or_zeros, chosen(tangents, self.inexact), chosen(self.types, self.inexact))
@@ -113,7 +124,7 @@ def linearize(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any,
     """`fun(*primals)`, and a linear function from tangents of the primals to its tangent."""
     values, structure = flatten_arrays(primals, "primals")
     flat = FlatFunction(fun, structure, has_aux)
-    linear = Linearization(flat, values, "linearize")
+    linear = Linearization(flat, values, "linearize").keep()
 
     def push(*tangents: Any) -> Any:
         return flat.result.unflatten(linear.forward(_tangents_like(tangents, structure, values)))
@@ -128,7 +139,7 @@ def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """
     values, structure = flatten_arrays(primals, "primals")
     flat = FlatFunction(fun, structure, has_aux)
-    linear = Linearization(flat, values, "vjp")
+    linear = Linearization(flat, values, "vjp").keep()
 
     def pull(cotangent: Any) -> Any:
         types = [x.type for x in linear.results]
