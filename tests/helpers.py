@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import traceback
 
 import numpy as np
 import pytest
@@ -34,9 +35,17 @@ def refused(kind, match):
     """The block raises an error that names a line of the test, and leaves the library working."""
     with pytest.raises(kind, match=match) as caught:
         yield
-    place = re.search(r"\n  at (.+):(\d+) in \S+$", str(caught.value))
+    place = re.search(r"\n  at (.+):(\d+) in (\S+)$", str(caught.value))
     assert place, f"the error names no line: {caught.value}"
-    frames = [(str(entry.path), entry.lineno + 1) for entry in caught.traceback]
-    test_file = next(path for path, _ in frames if path != __file__)
-    assert place[1] == test_file
+    path, line, name = place[1], int(place[2]), place[3]
+    frames = [(frame.f_code, at) for frame, at in traceback.walk_tb(caught.tb)]
+    assert path == next(code.co_filename for code, _ in frames if code.co_filename != __file__)
+    # Traced code that fails when it runs names a function that has already returned.
+    running = [
+        at
+        for code, at in frames
+        if (code.co_filename, code.co_name) == (path, name)
+        and line in [number for *_, number in code.co_lines()]
+    ]
+    assert not running or line == running[-1]
     assert float(ft.grad(lambda x: x * x)(3.0)) == 6.0
