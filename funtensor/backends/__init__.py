@@ -2,7 +2,6 @@
 
 from funtensor.backends.executable import Executable
 from funtensor.backends.straight import StraightLine
-from funtensor.compiler.simplify import simplify
 from funtensor.core.cache import Cache
 from funtensor.core.ir import Program, cached_by_program, fingerprint
 
@@ -20,4 +19,8 @@ def compiled(program: Program, backend: str) -> Executable:
 
 
 def _compile(program: Program, backend: str) -> Executable:
-    return StraightLine(simplify(program))
+    if backend == "numpy":
+        return StraightLine(program)
+    from funtensor.backends.cpu.native import Native  # loads LLVM
+
+    return Native(program)

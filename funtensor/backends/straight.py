@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from funtensor.backends.executable import Executable
+from funtensor.compiler.simplify import simplify
 from funtensor.core.concrete import Concrete, NDArray, quiet
 from funtensor.core.errors import GENERATED, replayed_source
 from funtensor.core.ir import Atom, Program, Var
@@ -72,7 +73,7 @@ def array_function(program: Program) -> Callable[..., Sequence[NDArray]]:
 class StraightLine(Executable):
     def __init__(self, program: Program) -> None:
         super().__init__(program)
-        self._function = array_function(program)
+        self._function = array_function(simplify(program))
         self.attempt = self._attempt
 
     def _attempt(self, *operands: Any) -> list[Concrete] | None:

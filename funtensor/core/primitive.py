@@ -42,6 +42,8 @@ class Primitive:
         effectful: It is kept, in order, even if nothing uses its results.
     """
 
+    cost = 8  # of its scalar rule, in rough cycles for one vector
+
     def __init__(
         self,
         name: str,

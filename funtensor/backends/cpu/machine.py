@@ -1,0 +1,66 @@
+"""This processor, and turning LLVM IR into code that runs on it. Importing this loads LLVM."""
+
+import functools
+import itertools
+import os
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from funtensor.backends.llvm.code import Module
+
+llvm.initialize_native_target()
+llvm.initialize_native_asmprinter()
+
+_FEATURES = llvm.get_host_cpu_features()
+_TRIPLE = llvm.get_process_triple()
+IS_X86 = _TRIPLE.startswith("x86_64")
+VECTOR_BYTES = 64 if _FEATURES.get("avx512vl") else 32 if _FEATURES.get("avx") else 16
+VECTOR_REGISTERS = 16 if IS_X86 and VECTOR_BYTES < 64 else 32
+
+_MACHINE = llvm.Target.from_triple(_TRIPLE).create_target_machine(
+    cpu=llvm.get_host_cpu_name(), features=_FEATURES.flatten(), opt=1, reloc="pic", codemodel="small"
+)
+_LINKER = llvm.create_lljit_compiler(use_jit_link=True)
+_libraries = itertools.count()
+
+# Held across a fork too, or the child could inherit LLVM in the middle of a compilation.
+_lock = threading.RLock()
+os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
+
+
+def link(module: Module, name: str) -> tuple[int, Any]:
+    """The address of a module's function, and an object that keeps it loaded."""
+    with _lock, llvm.create_context() as context, llvm.parse_assembly(str(module), context) as parsed:
+        parsed.triple, parsed.data_layout = _TRIPLE, str(_MACHINE.target_data)
+        parsed.verify()
+        library = llvm.JITLibraryBuilder().add_object_img(_MACHINE.emit_object(parsed))
+        for symbol, address in module.addresses.items():
+            library.import_symbol(symbol, address)
+        library.add_current_process().export_symbol(name)
+        loaded = library.link(_LINKER, f"funtensor{next(_libraries)}")
+        return loaded[name], loaded
+
+
+def routine(write: Callable[..., None]) -> Callable[..., str]:
+    """Make `write(module, name, *settings)` a function that all programs share.
+
+    The result takes `(module, *settings)` and returns the name to call in that module. Each
+    variant is compiled the first time that it is asked for, and is never unloaded.
+    """
+
+    @functools.cache
+    def compiled(*settings: Any) -> tuple[str, int]:
+        name, module = "_".join(["funtensor", write.__name__, *map(str, settings)]), Module()
+        write(module, name, *settings)
+        address, loaded = link(module, name)
+        loaded.detach()
+        return name, address
+
+    def imported(module: Module, *settings: Any) -> str:
+        name, module.addresses[name] = compiled(*settings)
+        return name
+
+    return imported

@@ -1,0 +1,220 @@
+"""Generated matrix multiplication, for one thread. Sizes are arguments, so shapes share the code.
+
+A tile of the result is held in registers while a strip of the left operand meets a panel of the
+right. The panel is first copied to be contiguous, so that it stays in the first-level cache
+while every strip of a block passes it, from the second.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from funtensor.backends.cpu.machine import VECTOR_BYTES, VECTOR_REGISTERS, routine
+from funtensor.backends.llvm.code import POINTER, Code, Module, Number, Value, type_name
+from funtensor.core.dtypes import DType, int32, int64
+
+_DEPTH = 256  # terms in a block. Fixed, so that how rows are shared out never changes a sum.
+_BLOCK_BYTES = 1024  # of one term's rows in a block of the left operand
+_PANEL_BYTES = 4 * VECTOR_BYTES * _DEPTH
+_COPY_BYTES = _BLOCK_BYTES + 64  # between the terms of a copied block: not a power of two
+SCRATCH_BYTES = _PANEL_BYTES + _COPY_BYTES * _DEPTH
+_IN_PLACE_BYTES = 16 * 1024  # an operand that spans no more is read where it is
+
+
+class Matrix(NamedTuple):
+    address: Value
+    row_stride: int
+    column_stride: int
+
+
+def _lanes(dtype: DType) -> int:
+    return VECTOR_BYTES // dtype.itemsize
+
+
+def _mask(code: Code, count: Value, lanes: int) -> Value:
+    return code.steps(lanes, dtype=int32) < code.convert(count, int32)
+
+
+def _masked_load(code: Code, address: Value, mask: Value, dtype: DType) -> Value:
+    vector = type_name(dtype, mask.lanes)
+    text = f"call {vector} @llvm.masked.load({address}, {mask}, {vector} zeroinitializer)"
+    return code.instruction(text, dtype, mask.lanes)
+
+
+@routine
+def tile(module: Module, name: str, dtype: DType, height: int, vectors: int) -> None:
+    """Up to `height` rows by `vectors` vectors of the result."""
+    code = Code(module, *[int64] * 3, POINTER, int64, int64, POINTER, int64, POINTER, int64, int64)
+    rows, columns, depth, a, a_row, a_term, b, b_term, c, c_row, adds = code.parameters
+    lanes = _lanes(dtype)
+    # Rows past the last repeat it: the same values then go to the same place.
+    numbers = [code.least(r, rows - 1) if r else 0 for r in range(height)]
+    strips = [code.offset(a, a_row * r, dtype) for r in numbers]
+
+    def term(k: Value, *sums: Value) -> list[Value]:
+        panel = code.offset(b, k * b_term, dtype)
+        right = [code.load(code.offset(panel, v * lanes, dtype), dtype, lanes) for v in range(vectors)]
+        updated = []
+        for r, strip in enumerate(strips):
+            left = code.load(code.offset(strip, k * a_term, dtype), dtype)
+            updated += [code.fma(left, right[v], sums[r * vectors + v]) for v in range(vectors)]
+        return updated
+
+    targets = [code.offset(c, c_row * r, dtype) for r in numbers]
+    for target in targets:
+        code.emit(f"call void @llvm.prefetch({target}, i32 1, i32 3, i32 1)")
+    sums = code.each(depth, term, *[code.splat(code.constant(0, dtype), lanes)] * (height * vectors))
+
+    def write(v: int, mask: Value | None) -> None:
+        addresses = [code.offset(target, v * lanes, dtype) for target in targets]
+        for adding in (False, True):
+            with code.when((adds != 0) if adding else (adds == 0)):
+                values = sums[v::vectors]
+                if adding:
+                    values = [
+                        x + (code.load(p, dtype, lanes) if mask is None else _masked_load(code, p, mask, dtype))
+                        for x, p in zip(values, addresses)
+                    ]
+                for x, p in zip(values, addresses):
+                    if mask is None:
+                        code.store(p, x)
+                    else:
+                        code.emit(f"call void @llvm.masked.store({x}, {p}, {mask})")
+
+    for v in range(vectors):
+        left_over = columns - v * lanes
+        with code.when(left_over >= lanes):
+            write(v, None)
+        with code.when((left_over < lanes) & (left_over > 0)):
+            write(v, _mask(code, left_over, lanes))
+    module.define(code, name=name)
+
+
+@routine
+def pack_rows(module: Module, name: str, dtype: DType, vectors: int) -> None:
+    """Fill a panel from an operand whose columns are adjacent."""
+    code = Code(module, int64, int64, POINTER, int64, POINTER)
+    (columns, depth, source, stride, panel), lanes = code.parameters, _lanes(dtype)
+    masks = [_mask(code, columns - v * lanes, lanes) for v in range(vectors)]
+
+    def term(k: Value) -> None:
+        row = code.offset(source, k * stride, dtype)
+        for v, mask in enumerate(masks):
+            values = _masked_load(code, code.offset(row, v * lanes, dtype), mask, dtype)
+            code.store(code.offset(panel, (k * vectors + v) * lanes, dtype), values)
+
+    code.each(depth, term)
+    module.define(code, name=name)
+
+
+def _transposed(code: Code, rows: Sequence[Value]) -> Sequence[Value]:
+    """A square of vectors, by swapping ever smaller blocks across the diagonal."""
+    size, rows = len(rows), list(rows)
+    step = size // 2
+    while step:
+        low = [k if not k & step else size + k - step for k in range(size)]
+        high = [k + step if not k & step else size + k for k in range(size)]
+        for i in (i for i in range(size) if not i & step):
+            pair = rows[i], rows[i + step]
+            rows[i], rows[i + step] = (code.shuffle(pair[0], picks, pair[1]) for picks in (low, high))
+        step //= 2
+    return rows
+
+
+@routine
+def pack_columns(module: Module, name: str, dtype: DType, vectors: int) -> None:
+    """Fill a panel from an operand whose terms are adjacent."""
+    code = Code(module, int64, int64, POINTER, int64, POINTER)
+    columns, depth, source, stride, panel = code.parameters
+    width, side = vectors * _lanes(dtype), min(_lanes(dtype), 8)
+
+    def some_columns(first: Number) -> None:
+        numbers = [code.least(first + j, columns - 1) for j in range(side)]
+        sources = [code.offset(source, stride * j, dtype) for j in numbers]
+
+        def square(k: Value) -> None:  # past the last term it writes zeros, within the panel
+            mask = _mask(code, depth - k, side)
+            rows = [_masked_load(code, code.offset(p, k, dtype), mask, dtype) for p in sources]
+            for j, values in enumerate(_transposed(code, rows)):
+                code.store(code.offset(panel, (k + j) * width + first, dtype), values)
+
+        code.each(depth, square, step=side)
+
+    code.each(width, some_columns, step=side)
+    module.define(code, name=name)
+
+
+@routine
+def blocks(
+    module: Module, name: str, dtype: DType, height: int, vectors: int, left: str, right: str
+) -> None:
+    """The loops around the tiles. `left` and `right` say how each operand is to be read."""
+    code = Code(module, *[int64] * 3, *[POINTER, int64, int64] * 2, POINTER, int64, int64, POINTER)
+    m, n, k, a, a_row, a_term, b, b_term, b_column, c, c_row, adds, scratch = code.parameters
+    width, size = vectors * _lanes(dtype), dtype.itemsize
+    count = (m + _BLOCK_BYTES // size - 1) / (_BLOCK_BYTES // size)
+    block_rows = ((m + count - 1) / count + height - 1) / height * height  # even blocks
+    copy_stride = _COPY_BYTES // size
+    multiply = tile(module, dtype, height, vectors)
+    pack = (pack_columns if right == "columns" else pack_rows)(module, dtype, vectors)
+
+    def block(first_term: Value, first_row: Value) -> None:
+        depth, rows = code.least(k - first_term, _DEPTH), code.least(m - first_row, block_rows)
+        strips, term_stride = code.offset(a, first_row * a_row + first_term * a_term, dtype), a_term
+        if left == "copied":
+            source, strips = strips, code.offset(scratch, _PANEL_BYTES)
+            (term_stride,) = code.matched(copy_stride)
+
+            def copy(i: Value) -> None:
+                ends = code.offset(strips, i * copy_stride, dtype), code.offset(source, i * a_term, dtype)
+                code.call("memcpy", POINTER, *ends, rows * size)
+
+            code.each(depth, copy)
+
+        def panel(first: Value) -> None:
+            source = code.offset(b, first_term * b_term + first * b_column, dtype)
+            in_place = (n - first >= width) & (right == "direct")
+            with code.when(~in_place):
+                stride = b_column if right == "columns" else b_term
+                code.call(pack, None, code.least(n - first, width), depth, source, stride, scratch)
+            terms = code.select(in_place, source, scratch), code.select(in_place, b_term, width)
+
+            def strip(i: Value) -> None:
+                target = code.offset(c, (first_row + i) * c_row + first, dtype)
+                operands = code.offset(strips, i * a_row, dtype), a_row, term_stride, *terms
+                code.call(multiply, None, rows - i, n - first, depth, *operands, target, c_row, adds | first_term)
+
+            code.each(rows, strip, step=height)
+
+        code.each(n, panel, step=width)
+
+    code.each(k, lambda term: code.each(m, lambda row: block(term, row), step=block_rows), step=_DEPTH)
+    module.define(code, name=name)
+
+
+def emit_matmul(
+    code: Code,
+    dtype: DType,
+    sizes: Sequence[Number],
+    typical: Sequence[int],
+    operands: Sequence[Matrix],
+    accumulates: bool,
+    scratch: Value,
+) -> None:
+    """`out (+)= left @ right`, of sizes (m, n, k), which are about `typical` if not static."""
+    (m, n, k), (out, left, right), lanes = typical, operands, _lanes(dtype)
+    widths = (1, 2) if VECTOR_REGISTERS == 16 else (1, 2, 4)
+
+    def cycles(shape: tuple[int, int]) -> float:
+        height, vectors = shape  # two multiply-adds or two loads a cycle, at a latency of four
+        per_term = max(height * vectors / 2, (height + vectors) / 2, 4) + 0.4
+        return -(-m // height) * -(-n // (vectors * lanes)) * per_term
+
+    height, vectors = min(((h, v) for v in widths for h in (6, 4)), key=cycles)
+    depth = min(k, _DEPTH) * dtype.itemsize
+    copied = left.row_stride == 1 and abs(left.column_stride) * depth > 2 * _IN_PLACE_BYTES and n > vectors * lanes
+    if right.column_stride != 1:
+        how = "columns"
+    else:
+        how = "direct" if abs(right.row_stride) * depth <= _IN_PLACE_BYTES or m <= 2 * height else "rows"
+    name = blocks(code.module, dtype, height, vectors, "copied" if copied else "direct", how)
+    code.call(name, None, *sizes, *left, *right, out.address, out.row_stride, int(accumulates), scratch)

@@ -1,0 +1,82 @@
+"""A program compiled to machine code."""
+
+import ctypes
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from funtensor.backends.cpu import entry
+from funtensor.backends.cpu.driver import Driver
+from funtensor.backends.cpu.machine import link
+from funtensor.backends.executable import Executable
+from funtensor.compiler.donation import reusable_inputs
+from funtensor.compiler.schedule import schedule
+from funtensor.compiler.steps import ArrayCall, Tileable
+from funtensor.compiler.widening import Widening
+from funtensor.core.array import Array
+from funtensor.core.concrete import Concrete, NDArray, quiet
+from funtensor.core.errors import replayed_source
+from funtensor.core.ir import Program
+from funtensor.core.types import ArrayType
+
+_LONG_WORK = 200_000  # below this, releasing the GIL costs more than other threads gain
+
+
+class Native(Executable):
+    def __init__(self, program: Program) -> None:
+        super().__init__(program)
+        plan = schedule(Widening().simplified(program))
+        driver = Driver(plan)
+        main, loaded = link(driver.module, "main")
+        steps = list(plan.steps())
+        work = sum(step.work for step in steps if isinstance(step, Tileable))
+        self._reusable = reusable_inputs(plan)
+        self.attempt = entry.builtin(
+            main,
+            self.input_types,
+            self.output_types,
+            [np.require(b.held, requirements=["C", "A"]) for b in driver.externals if b.held is not None],
+            driver.arena_bytes,
+            work > _LONG_WORK or any(step.blocks() for step in steps),
+            _dispatcher([_array_call(step) for step in driver.array_calls]),
+            keep=loaded,
+        )
+
+    def overwriting(self, operands: Sequence[Array], spare: set[int]) -> Sequence[Concrete]:
+        readable, unused = self.readable(operands), set(spare)
+        memory: list[NDArray | None] = []
+        for result, candidates in zip(self.output_types, self._reusable):
+            i = next((i for i in candidates if i in unused), None)
+            unused.discard(i)  # type: ignore[arg-type]
+            memory.append(None if i is None else readable[i]._value.reshape(result.shape))
+        results = self.attempt(*readable, *memory)
+        assert results is not None
+        return results
+
+
+def _at(address: int, type: ArrayType) -> NDArray:
+    memory = (ctypes.c_char * type.nbytes).from_address(address)
+    return np.frombuffer(memory, type.dtype).reshape(type.shape)
+
+
+def _array_call(step: ArrayCall) -> Callable[[int], None]:
+    primitive, inputs, outputs, params, source = step.equation
+    operand_types, result_types = [x.type for x in inputs], [x.type for x in outputs]
+    implementation = primitive.prepare(operand_types, params)[1]
+    pointers = ctypes.c_size_t * (len(inputs) + len(outputs))
+
+    def run(table: int) -> None:
+        replayed_source.set(source)
+        addresses = list(pointers.from_address(table))
+        # Copies, because a callback or a traceback may keep them after the arena is gone.
+        found = implementation(*[_at(a, t).copy() for a, t in zip(addresses, operand_types)])
+        values = found if primitive.multiple_results else [found]
+        for address, type, value in zip(addresses[len(inputs) :], result_types, values):
+            _at(address, type)[...] = value
+
+    return run
+
+
+def _dispatcher(calls: Sequence[Callable[[int], None]]) -> Callable[[int, int], Any]:
+    return lambda number, table: quiet().run(calls[number], table)

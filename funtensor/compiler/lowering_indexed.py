@@ -1,0 +1,94 @@
+"""Lowering of the primitives whose addresses come from data. Every such address is clamped."""
+
+import math
+from collections.abc import Sequence
+
+from funtensor.compiler.expressions import Expr, Graph, Index, Point
+from funtensor.compiler.fusion import Fusion, fold
+from funtensor.compiler.lowering import has_arithmetic, lowers
+from funtensor.compiler.steps import COMBINERS, Store
+from funtensor.compiler.values import Value
+from funtensor.core.dtypes import bool_, int64
+from funtensor.core.ir import Equation
+from funtensor.primitives import indexing, logic
+from funtensor.primitives.elementwise import add, select
+
+
+def _from_the_front(graph: Graph, position: Expr, size: int) -> Expr:
+    behind = graph.apply(logic.less, bool_, position, graph.constant(0, int64))
+    wrapped = graph.apply(add, int64, position, graph.constant(size, int64))
+    return graph.apply(select, int64, behind, wrapped, position)
+
+
+def _all_equal(graph: Graph, positions: Sequence[Expr], indices: Sequence[Index]) -> Expr:
+    tests = [graph.apply(logic.equal, bool_, p, graph.position(i)) for p, i in zip(positions, indices)]
+    return fold(lambda a, b: graph.apply(logic.bitwise_and, bool_, a, b), tests)
+
+
+def _addressed(
+    graph: Graph, x: Value, indices: Sequence[Value], batch: int, point: Point
+) -> tuple[Point, Expr]:
+    """For a point of [B, I, T], the point of x that it names, and whether that is in range."""
+    rank, sizes = len(indices[0].shape), x.shape[batch:]
+    positions = [_from_the_front(graph, i.at(point[:rank]), n) for i, n in zip(indices, sizes)]
+    clamped = [graph.clamped(position, n - 1) for position, n in zip(positions, sizes)]
+    return (*point[:batch], *clamped, *point[rank:]), _all_equal(graph, positions, clamped)
+
+
+@lowers(indexing.gather)
+def _gather(fusion: Fusion, equation: Equation, x: Value, *indices: Value, batch: int) -> Value:
+    graph, (result,) = fusion.graph, equation.outputs
+    if x.size == 0:
+        return fusion.constant(0, result.shape, x.dtype)
+    x = fusion.reusable(x, result.size)
+    sources = [fusion.reusable(index, result.size) for index in indices]
+
+    def element(point: Point) -> Expr:
+        address, inside = _addressed(graph, x, sources, batch, point)
+        return graph.apply(select, x.dtype, inside, x.at(address), graph.constant(0, x.dtype))
+
+    return Value(result.shape, x.dtype, element, [x, *sources], cost=6)
+
+
+@lowers(indexing.scatter)
+def _scatter(
+    fusion: Fusion,
+    equation: Equation,
+    x: Value,
+    updates: Value,
+    *indices: Value,
+    batch: int,
+    combine: str,
+    unique: bool,
+) -> Value | None:
+    graph, combiner = fusion.graph, COMBINERS.get(combine)
+    if combiner is not None and not has_arithmetic(x.dtype):
+        return None
+    if updates.size == 0:
+        return x
+    rank, count = len(indices[0].shape), len(indices)
+    if math.prod(indices[0].shape[batch:]) == 1 and (not x.reads or fusion.is_tiny(x.size)):
+        # One update for each batch, and nothing to gain from working in place: compare instead.
+        sources = [fusion.reusable(value, x.size) for value in (updates, *indices)]
+
+        def element(point: Point) -> Expr:
+            one = (*point[:batch], *[Index(0)] * (rank - batch))
+            old, new = x.at(point), sources[0].at((*one, *point[batch + count :]))
+            new = new if combiner is None else graph.apply(combiner, x.dtype, old, new)
+            sizes = x.shape[batch:]
+            wanted = [_from_the_front(graph, i.at(one), n) for i, n in zip(sources[1:], sizes)]
+            return graph.apply(select, x.dtype, _all_equal(graph, wanted, point[batch:]), new, old)
+
+        value = Value(x.shape, x.dtype, element, [x, *sources])
+        value.cost = x.cost + 3
+        return value
+
+    target, (updates, *ready) = fusion.updatable(x, updates, *indices)
+
+    def statement(point: Point) -> Store:
+        address, inside = _addressed(graph, x, ready, batch, point)
+        at, accumulates = target.offset(address), combiner is not None
+        return Store(target.buffer, at, updates.at(point), combiner, 0, accumulates, guard=inside)
+
+    fusion.loop(updates.shape, statement)
+    return target

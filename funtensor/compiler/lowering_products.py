@@ -1,0 +1,127 @@
+"""Lowering of contractions: to a matrix product where that pays, and otherwise to a sum."""
+
+import math
+from collections.abc import Sequence
+
+from funtensor.compiler import tuning
+from funtensor.compiler.expressions import AXES, Index, affine, of
+from funtensor.compiler.fusion import Fusion
+from funtensor.compiler.lowering import has_arithmetic, lowers, reduced
+from funtensor.compiler.steps import Access, Matmul
+from funtensor.compiler.values import Value, View, everywhere
+from funtensor.core import dtypes
+from funtensor.core.ir import Equation
+from funtensor.primitives.arithmetic import multiply
+from funtensor.primitives.contraction import contract, terms
+from funtensor.primitives.elementwise import add
+from funtensor.primitives.shapes import transpose
+
+
+class _Labelled:
+    """A value with a letter for each axis."""
+
+    def __init__(self, value: Value, labels: str) -> None:
+        self.value, self.labels = value, labels
+
+    def arranged(self, labels: str, sizes: dict[str, int]) -> Value:
+        """With these axes, in this order: repeated along new ones, and without those of size 1."""
+        shape = tuple([sizes[k] for k in labels])
+        point = dict(zip(labels, everywhere(shape)))
+        return self.value.viewed(shape, tuple([point.get(k, Index(0)) for k in self.labels]))
+
+    def stride(self, labels: str) -> int | None:
+        """Of some labels taken as one axis, if it is in memory and they can be."""
+        if not isinstance(self.value, View):
+            return None
+        return self.value.merged_stride([self.labels.index(k) for k in labels if k in self.labels])
+
+
+def _only(labels: str, within: str | None = None, without: str = "") -> str:
+    return "".join(k for k in labels if (within is None or k in within) and k not in without)
+
+
+@lowers(contract)
+def _contract(fusion: Fusion, equation: Equation, x: Value, y: Value, spec: str) -> Value | None:
+    if not has_arithmetic(x.dtype):
+        return None
+    left, right, result = terms(spec)
+    sizes = dict(zip(left + right, x.shape + y.shape))
+    a, b = _Labelled(x, left), _Labelled(y, right)
+    stored = result
+    match fusion.users[equation.outputs[0]]:
+        case [Equation() as user] if user.primitive is transpose:
+            stored = "".join(result[axis] for axis in user.params["axes"])
+    product = _matmul(fusion, a, b, stored, sizes) or _sum_of_products(fusion, a, b, result, sizes)
+    return product.arranged(result, sizes)
+
+
+def _sum_of_products(
+    fusion: Fusion, a: _Labelled, b: _Labelled, result: str, sizes: dict[str, int]
+) -> _Labelled:
+    summed = _only(a.labels, without=result)
+    larger = max(a, b, key=lambda operand: operand.value.size)
+    # In the larger operand's own order, the loops can merge with those that produce it.
+    labels = larger.labels if summed and len(larger.labels) == len(sizes) else result + summed
+    count = math.prod(sizes.values())
+    x, y = (
+        _Labelled(fusion.reusable(operand.value, count), operand.labels).arranged(labels, sizes)
+        for operand in (a, b)
+    )
+    graph = fusion.graph
+    product = Value(x.shape, x.dtype, lambda p: graph.apply(multiply, x.dtype, x.at(p), y.at(p)), [x, y], 1)
+    if dtypes.KIND[x.dtype] == "f":
+        product.factors = x, y
+    total = reduced(fusion, product, [labels.index(k) for k in sorted(summed, key=labels.index)], add)
+    return _Labelled(total, _only(labels, without=summed))
+
+
+def _matmul(
+    fusion: Fusion, a: _Labelled, b: _Labelled, result: str, sizes: dict[str, int]
+) -> _Labelled | None:
+    def extent(labels: str) -> int:
+        return math.prod(sizes[k] for k in labels)
+
+    units = "".join(k for k, n in sizes.items() if n == 1)
+    result = _only(result, without=units)
+    shared = _only(_only(result, a.labels), b.labels)
+    free = _only(result, without=shared)
+    if free and free[-1] in a.labels:  # the result's last axis is to be the right operand's
+        a, b = b, a
+    summed = _only(a.labels, without=result + units)
+    m, n = _only(free, without=b.labels), _only(free, without=a.labels)
+    if (
+        dtypes.KIND[a.value.dtype] != "f"
+        or min(extent(m), extent(n)) < tuning.MATMUL_SIDE
+        or extent(summed) <= tuning.TINY_AXIS
+        or extent(m + n + summed) < tuning.MATMUL_TERMS
+    ):
+        return None
+    if not result.endswith(n) or m not in result:
+        result = shared + m + n
+
+    def laid_out(operand: _Labelled, first: str, second: str) -> _Labelled:
+        """The operand with each group of labels evenly spaced in memory, copied if need be."""
+        if not isinstance(operand.value, View):
+            operand = _Labelled(fusion.copied(operand.value), operand.labels)
+        strides = operand.stride(first), operand.stride(second)
+        if None not in strides and 1 in strides:
+            return operand
+        labels = shared + first + second
+        return _Labelled(fusion.copied(operand.arranged(labels, sizes)), labels)
+
+    if a.stride(summed) is None and b.stride(_only(b.labels, summed)) is not None:
+        summed = _only(b.labels, summed)
+    a, b = laid_out(a, m, summed), laid_out(b, summed, n)
+    out = _Labelled(fusion.fresh(tuple([sizes[k] for k in result]), a.value.dtype), result)
+    groups = [*shared, m, n, summed]
+    extents, granules = zip(*[(extent(group), extent(group[1:])) for group in groups])
+    operands = _access(out, groups, True), _access(a, groups), _access(b, groups)
+    fusion.block.steps.append(Matmul(extents, granules, *operands))
+    return out
+
+
+def _access(operand: _Labelled, groups: Sequence[str], writes: bool = False) -> Access:
+    view = operand.value
+    assert isinstance(view, View)
+    steps = [(of(AXES[axis]), operand.stride(group) or 0) for axis, group in enumerate(groups)]
+    return Access(view.buffer, writes, affine(view.layout.offset, steps))

@@ -1,0 +1,153 @@
+"""Merging nests that have the same loops, so that values pass between them in registers."""
+
+from collections.abc import Iterator
+
+from funtensor.compiler import tuning
+from funtensor.compiler.expressions import Buffer, Expr, Graph, Index, reachable
+from funtensor.compiler.steps import Block, Nest, Step, Store
+
+
+class Hazards:
+    """For each step in turn, the earlier ones that it must follow."""
+
+    def __init__(self) -> None:
+        self._writers: dict[Buffer, set[int]] = {}
+        self._readers: dict[Buffer, set[int]] = {}
+
+    def before(self, step: Step) -> set[int]:
+        found: set[int] = set()
+        for buffer, writes, _ in step.accesses():
+            found.update(self._writers.get(buffer.root, ()))
+            if writes:
+                found.update(self._readers.get(buffer.root, ()))
+        return found
+
+    def record(self, step: Step, time: int) -> None:
+        accesses = list(step.accesses())
+        for buffer, writes, _ in accesses:
+            if writes:  # following this step now implies following those that it follows
+                self._writers[buffer.root], self._readers[buffer.root] = {time}, set()
+        for buffer, writes, _ in accesses:
+            if not writes:
+                self._readers.setdefault(buffer.root, set()).add(time)
+
+
+class _Host:
+    """A nest that later ones may still join."""
+
+    def __init__(self, graph: Graph, nest: Nest, time: int) -> None:
+        self.graph, self.nest, self.time = graph, nest, time
+        self.stored: dict[tuple[Buffer, Index], Expr] = {}
+        self.written: set[Buffer] = set()
+        self.read: set[Buffer] = set()
+        self.cost = 0
+        self._note(nest.stores, nest.nodes)
+
+    def _note(self, stores: list[Store], nodes: set[Expr]) -> None:
+        self.cost += sum(node.cost for node in nodes)
+        self.read.update(node.detail[0].root for node in nodes if node.kind == "load")
+        for store in stores:
+            self.written.add(store.buffer.root)
+            if store.combine is None and not store.buffer.updated:
+                self.stored[store.buffer, store.at] = store.value
+
+    def absorb(self, guest: Nest) -> bool:
+        nest = self.nest
+        if nest.extents != guest.extents or not self._has_room(guest):
+            return False
+        loads = [n for n in guest.nodes if n.kind == "load" and n.detail[0].root in self.written]
+        if not all(load.detail in self.stored for load in loads):
+            return False
+        if nest.extents:  # scalar code runs in order, so it may overwrite; and is always worth it
+            everywhere = (1 << len(nest.extents)) - 1
+            shares = loads or any(n.axes == everywhere and n.kind != "axis" for n in guest.nodes & nest.nodes)
+            if not (shares and self._is_safe(guest) and _reductions_agree(nest, guest)):
+                return False
+        stores = guest.stores
+        if loads:
+            node, index = self.graph.rewriter(guest.nodes, {x: self.stored[x.detail] for x in loads})
+            stores = [
+                s._replace(
+                    at=index(s.at),
+                    value=node(s.value),
+                    factor=s.factor and node(s.factor),
+                    guard=s.guard and node(s.guard),
+                )
+                for s in stores
+            ]
+        fresh = reachable((root for s in stores for root in s.roots()), nest.nodes)
+        nest.stores += stores
+        nest.nodes |= fresh
+        self._note(stores, fresh)
+        return True
+
+    def _has_room(self, guest: Nest) -> bool:
+        if not guest.extents:
+            return len(self.nest.nodes) + len(self.nest.stores) < tuning.BLOCK_NODES
+        added = sum(node.cost for node in guest.nodes - self.nest.nodes)
+        lasting = [s for s in self.nest.stores + guest.stores if s.combine or s.buffer.updated]
+        return self.cost + added <= tuning.NEST_COST and len(lasting) <= tuning.NEST_STORES
+
+    def _is_safe(self, guest: Nest) -> bool:
+        """Whether the guest writes nothing that the host could see, or write again."""
+        return not any(
+            s.buffer.root in self.read or (s.buffer.updated and s.buffer.root in self.written)
+            for s in guest.stores
+        )
+
+
+def _reductions_agree(a: Nest, b: Nest) -> bool:
+    """Those over the first axis alone can accumulate in memory; the rest need one loop order."""
+    masks = {store.reduced for store in a.stores + b.stores} - {0}
+    inner = {mask & ~1 for mask in masks} - {0}
+    return len(masks) <= 1 or (len(inner) == 1 and a.extents[0] >= 4 * tuning.CORES)
+
+
+def _is_mergeable(step: Step) -> bool:
+    if not isinstance(step, Nest):
+        return False
+    scatters = any(s.guard is not None or s.at.computed_axes for s in step.stores)
+    return not step.extents or not (scatters or step.copies)
+
+
+def merge_nests(graph: Graph, block: Block) -> None:
+    steps: list[Step] = []
+    hazards = Hazards()
+    hosts: dict[int, _Host] = {}
+    latest: dict[tuple[int, ...], _Host] = {}
+
+    def candidates(nest: Nest) -> Iterator[_Host]:
+        earliest = max(hazards.before(nest), default=-1)
+        if earliest in hosts:
+            yield hosts[earliest]
+        if nest.extents in latest and latest[nest.extents].time > earliest:
+            yield latest[nest.extents]
+
+    for step in block.steps:
+        time = len(steps)
+        if isinstance(step, Nest) and _is_mergeable(step):
+            host = next((host for host in candidates(step) if host.absorb(step)), None)
+            if host is not None:
+                hazards.record(step, host.time)
+                continue
+            hosts[time] = latest[step.extents] = _Host(graph, step, time)
+        steps.append(step)
+        hazards.record(step, time)
+    block.steps = steps
+
+
+def drop_dead_stores(block: Block) -> None:
+    needed: set[Buffer] = set()
+
+    def is_needed(buffer: Buffer) -> bool:
+        return buffer.root in needed or not block.may_move(buffer.root)
+
+    kept = []
+    for step in reversed(block.steps):
+        if isinstance(step, Nest):
+            step.replace([store for store in step.stores if is_needed(store.buffer)])
+        accesses = list(step.accesses())
+        if any(writes and is_needed(buffer) for buffer, writes, _ in accesses):
+            kept.append(step)
+            needed.update(buffer.root for buffer, writes, _ in accesses if not writes)
+    block.steps = kept[::-1]

@@ -1,0 +1,54 @@
+"""The passes in order: from a simplified program to groups of kernels over planned memory."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from funtensor.compiler import lowering_indexed, lowering_products  # noqa: F401  (their rules)
+from funtensor.compiler.copies import drop_copies
+from funtensor.compiler.expressions import Graph
+from funtensor.compiler.fusion import Fusion
+from funtensor.compiler.grouping import group_steps
+from funtensor.compiler.lowering import lower
+from funtensor.compiler.memory import Memory
+from funtensor.compiler.merging import drop_dead_stores, merge_nests
+from funtensor.compiler.steps import Block, External, Group, Step
+from funtensor.compiler.values import View
+from funtensor.core.ir import Program
+
+
+@dataclass
+class Schedule:
+    inputs: list[External]
+    outputs: list[External]
+    block: Block
+    memory: Memory
+
+    def steps(self) -> Iterator[Step]:
+        """Every step, those inside groups and bodies too."""
+        pending: list[Step] = self.block.steps[::-1]
+        while pending:
+            step = pending.pop()
+            yield step
+            inner = [s for block in step.blocks() for s in block.steps]
+            pending += reversed(step.steps if isinstance(step, Group) else inner)
+
+
+def schedule(program: Program) -> Schedule:
+    graph = Graph()
+    inputs = [External(t.size, t.dtype) for t in program.input_types]
+    outputs = [External(t.size, t.dtype) for t in program.output_types]
+    fusion = Fusion(graph, program, in_loop=False)
+    views = [View(graph, buffer, var.shape) for buffer, var in zip(inputs, program.inputs)]
+    fusion.place(outputs, lower(fusion, views))
+    _optimise(graph, fusion.block)
+    return Schedule(inputs, outputs, fusion.block, Memory(fusion.block))
+
+
+def _optimise(graph: Graph, block: Block) -> None:
+    drop_copies(block)
+    merge_nests(graph, block)
+    drop_dead_stores(block)
+    group_steps(graph, block)
+    for step in block.steps:
+        for inner in step.blocks():
+            _optimise(graph, inner)

@@ -1,0 +1,42 @@
+"""The compiler's heuristics. They change speed, and never whether a result is right.
+
+A cost is in cycles for one vector, as on `Elementwise`; work is cost times elements.
+"""
+
+import os
+
+# Tiles are cut for the machine, not for the thread count, so that bits do not depend on that.
+CORES = os.cpu_count() or 1
+
+# Fusion
+LOAD_COST = 2  # of reading a value that is as large as the loop
+RECOMPUTE_COST = 7  # above this, a value with several uses is stored
+BROADCAST_COST = 4  # above this, a value is stored before it is read many times over
+SCALAR_COST = 48  # the same for a 0-d value, which a kernel computes once
+DEPTH = 24  # operations in a chain, above which it is stored; this bounds recursion
+TINY_AXIS = 4  # elements, up to which an axis is unrolled
+TINY_ARRAY = 16  # elements, up to which an array inside a loop is held as scalars
+TINY_REDUCTION = 64  # terms, up to which a reduction inside a loop is unrolled
+NEST_COST = 240  # above this, loops are not merged: registers spill, and LLVM slows down
+NEST_STORES = 12  # likewise
+BLOCK_NODES = 600  # operations in one block of scalar code
+
+# Vectors
+WIDE_ROW = 512  # elements, above which column sums accumulate in memory a row at a time
+UNROLLED_COST = 128  # of a loop's body, up to which it may hold several vectors or turns
+
+# Matrix products
+MATMUL_SIDE = 4  # rows and columns, below which a plain loop is quicker
+MATMUL_TERMS = 1024  # multiplications, likewise
+MATMUL_TILE_ROWS = 128  # rows that a tile should have to repay packing a large right operand
+MATMUL_MIN_ROWS = 16  # rows for each core, below which columns are shared out instead
+MATMUL_SMALL_BYTES = 32 * 1024  # a right operand that stays in the first-level cache
+SUMMED_ROWS = 512  # terms, from which a product with a small result is split over them
+SUMMED_RESULT = 16 * 1024  # elements, up to which that result counts as small
+
+# Tiles
+TILE_BYTES = 192 * 1024  # what one tile should touch, to stay in the second-level cache
+PARALLEL_WORK = 120_000  # below this, waking another core costs more than it saves
+TASKS_PER_CORE = 8  # enough to even out a core that is late
+CHUNK_TERMS = 512  # additions in a row, above which a running sum is started afresh
+PARTIAL_BYTES = 64 * 2**20  # at most this much is spent on those fresh starts

@@ -1,0 +1,39 @@
+"""Simplifying for generated code, which knows fewer primitives and no 16-bit arithmetic."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from funtensor.compiler.simplify import Simplifier
+from funtensor.core.array import Array
+from funtensor.core.dtypes import HALVES, float32
+from funtensor.core.primitive import Params, Primitive
+from funtensor.primitives import reductions
+from funtensor.primitives.arithmetic import integer_power, nextafter
+from funtensor.primitives.contraction import contract
+from funtensor.primitives.elementwise import Elementwise, convert, converted, select
+from funtensor.primitives.logic import bitcast
+from funtensor.primitives.shapes import reduce_sum
+
+_ACCUMULATING = (contract, reduce_sum, reductions.reduce_prod, reductions.reduce_max, reductions.reduce_min)
+_ON_THE_BITS = (select, bitcast, convert, nextafter, integer_power)
+
+
+class Widening(Simplifier):
+    """Also expands primitives, and computes on halves in float32, rounding each result back."""
+
+    def rewritten(self, primitive: Primitive, operands: Sequence[Array], params: Params) -> Any:
+        found = super().rewritten(primitive, operands, params)
+        if found is not None:
+            return found
+        if primitive.expand is not None:
+            return primitive.expand(*operands, **params)
+        if not any(x.dtype in HALVES for x in operands):
+            return None
+        if primitive is convert and params["dtype"] != float32:
+            return convert(converted(operands[0], float32), **params)
+        computes = isinstance(primitive, Elementwise) and primitive not in _ON_THE_BITS
+        if not (computes or primitive in _ACCUMULATING):
+            return None
+        result_type = primitive.prepare([x.type for x in operands], params)[0]
+        wide = [converted(x, float32) if x.dtype in HALVES else x for x in operands]
+        return converted(primitive(*wide, **params), result_type.dtype)
