@@ -36,9 +36,7 @@ def drop_copies(block: Block) -> None:
         writable = kept in written
         if moved is kept or not block.may_move(moved) or not writable:
             continue
-        overlaps = (
-            (max(a[0], b[0]), min(a[1], b[1])) for a in lives[moved] for b in lives[kept]
-        )
+        overlaps = ((max(a[0], b[0]), min(a[1], b[1])) for a in lives[moved] for b in lives[kept])
         if all(lo > hi or (lo == hi and joins(lo, {moved, kept})) for lo, hi in overlaps):
             moved.alias = kept
             lives[kept] = _united(lives[kept] + lives.pop(moved))

@@ -29,7 +29,8 @@ def reusable_inputs(schedule: Schedule) -> list[list[int]]:
         [
             i
             for i in alike[result.size, result.dtype]
-            if first_write.get(result, -1) > max(last_read.get(schedule.inputs[i], -1), last_failure)
+            if first_write.get(result, -1)
+            > max(last_read.get(schedule.inputs[i], -1), last_failure)
         ]
         for result in schedule.outputs
     ]

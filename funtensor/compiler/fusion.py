@@ -109,7 +109,9 @@ class Fusion:
         """
 
         def waits(other: Value) -> bool:
-            return isinstance(value, View) and value.buffer in other.reads and other.size < value.size
+            return (
+                isinstance(value, View) and value.buffer in other.reads and other.size < value.size
+            )
 
         ready = [self.copied(x) if waits(x) else x for x in operands]
         for var in self.readers.pop(value.buffer, ()) if isinstance(value, View) else ():

@@ -54,7 +54,9 @@ def lower(fusion: Fusion, inputs: Sequence[Value]) -> list[Value]:
             results = rule(fusion, equation, *operands, **equation.params)
         if results is None:
             results = array_call(fusion, equation, operands)
-        for var, value in zip(equation.outputs, results if isinstance(results, list) else [results]):
+        for var, value in zip(
+            equation.outputs, results if isinstance(results, list) else [results]
+        ):
             fusion.define(var, value)
     return [fusion.read(atom) for atom in fusion.program.outputs]
 
@@ -217,7 +219,9 @@ _COMBINE: dict[Primitive, Primitive] = {
 
 @lowers(*_COMBINE)
 def _reduction(fusion: Fusion, equation: Equation, x: Value, axes: Shape) -> Value | None:
-    return reduced(fusion, x, axes, _COMBINE[equation.primitive]) if has_arithmetic(x.dtype) else None
+    return (
+        reduced(fusion, x, axes, _COMBINE[equation.primitive]) if has_arithmetic(x.dtype) else None
+    )
 
 
 def reduced(fusion: Fusion, x: Value, axes: Sequence[int], combine: Primitive) -> Value:

@@ -21,7 +21,9 @@ def _from_the_front(graph: Graph, position: Expr, size: int) -> Expr:
 
 
 def _all_equal(graph: Graph, positions: Sequence[Expr], indices: Sequence[Index]) -> Expr:
-    tests = [graph.apply(logic.equal, bool_, p, graph.position(i)) for p, i in zip(positions, indices)]
+    tests = [
+        graph.apply(logic.equal, bool_, p, graph.position(i)) for p, i in zip(positions, indices)
+    ]
     return fold(lambda a, b: graph.apply(logic.bitwise_and, bool_, a, b), tests)
 
 

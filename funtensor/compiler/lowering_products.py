@@ -68,10 +68,14 @@ def _sum_of_products(
         for operand in (a, b)
     )
     graph = fusion.graph
-    product = Value(x.shape, x.dtype, lambda p: graph.apply(multiply, x.dtype, x.at(p), y.at(p)), [x, y], 1)
+    product = Value(
+        x.shape, x.dtype, lambda p: graph.apply(multiply, x.dtype, x.at(p), y.at(p)), [x, y], 1
+    )
     if dtypes.KIND[x.dtype] == "f":
         product.factors = x, y
-    total = reduced(fusion, product, [labels.index(k) for k in sorted(summed, key=labels.index)], add)
+    total = reduced(
+        fusion, product, [labels.index(k) for k in sorted(summed, key=labels.index)], add
+    )
     return _Labelled(total, _only(labels, without=summed))
 
 

@@ -60,12 +60,16 @@ class _Host:
             return False
         if nest.extents:  # scalar code runs in order, so it may overwrite; and is always worth it
             everywhere = (1 << len(nest.extents)) - 1
-            shares = loads or any(n.axes == everywhere and n.kind != "axis" for n in guest.nodes & nest.nodes)
+            shares = loads or any(
+                n.axes == everywhere and n.kind != "axis" for n in guest.nodes & nest.nodes
+            )
             if not (shares and self._is_safe(guest) and _reductions_agree(nest, guest)):
                 return False
         stores = guest.stores
         if loads:
-            node, index = self.graph.rewriter(guest.nodes, {x: self.stored[x.detail] for x in loads})
+            node, index = self.graph.rewriter(
+                guest.nodes, {x: self.stored[x.detail] for x in loads}
+            )
             stores = [
                 s._replace(
                     at=index(s.at),

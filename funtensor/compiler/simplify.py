@@ -52,7 +52,9 @@ class Simplifier(Staging):
         equation = self._definitions.get(x.variable) if isinstance(x, Staged) else None
         if equation is None or equation.primitive is not primitive:
             return None
-        return [Staged(self, a) if isinstance(a, Var) else a for a in equation.inputs], equation.params
+        return [
+            Staged(self, a) if isinstance(a, Var) else a for a in equation.inputs
+        ], equation.params
 
     def apply(self, primitive: Primitive, operands: Sequence[Any], params: Params) -> Any:
         found = self.rewritten(primitive, operands, params)
@@ -94,7 +96,10 @@ class Simplifier(Staging):
             axes = layouts.pop()[1] if result.ndim else ()
             return shapes.broadcast(result, shape=shape, axes=axes)
         if any(m and not m[0][0].ndim for m in made):
-            return op(*[m[0][0] if m and not m[0][0].ndim else x for m, x in zip(made, operands)], **params)
+            return op(
+                *[m[0][0] if m and not m[0][0].ndim else x for m, x in zip(made, operands)],
+                **params,
+            )
         return None
 
 
@@ -183,7 +188,9 @@ def _reshape(simplifier: Simplifier, x: Array, shape: Any) -> Any:
         (source,), axes = made[0], made[1]["axes"]
         old, new = ([k for k, n in enumerate(s) if n != 1] for s in (x.shape, shape))
         if not axes or [x.shape[k] for k in old] == [shape[k] for k in new]:
-            return shapes.broadcast(source, shape=shape, axes=tuple([new[old.index(k)] for k in axes]))
+            return shapes.broadcast(
+                source, shape=shape, axes=tuple([new[old.index(k)] for k in axes])
+            )
     return None
 
 

@@ -123,7 +123,11 @@ class Nest(Tileable):
 
     @property
     def work(self) -> int:
-        return math.prod(self.extents) * self.cost * max(s.buffer.dtype.itemsize // 4 or 1 for s in self.stores)
+        return (
+            math.prod(self.extents)
+            * self.cost
+            * max(s.buffer.dtype.itemsize // 4 or 1 for s in self.stores)
+        )
 
 
 @dataclass(eq=False)
@@ -210,7 +214,9 @@ class Group(Step):
 
     def accesses(self) -> Iterator[Access]:
         for step in self.steps:
-            yield from (access for access in step.accesses() if access.buffer.root not in self.local)
+            yield from (
+                access for access in step.accesses() if access.buffer.root not in self.local
+            )
 
     @property
     def tile_rows(self) -> tuple[int, int]:

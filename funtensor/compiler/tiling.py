@@ -44,7 +44,8 @@ def _least_rows(step: Tileable) -> int:
 def _row_bytes(step: Tileable) -> int:
     """Roughly how much more memory a step touches for each row more."""
     touched = {
-        buffer: min(abs(step.row_stride(index)), buffer.size // step.rows + 1) * buffer.dtype.itemsize
+        buffer: min(abs(step.row_stride(index)), buffer.size // step.rows + 1)
+        * buffer.dtype.itemsize
         for buffer, _, index in step.accesses()
         if index is not None
     }
@@ -61,7 +62,9 @@ def _cut(group: Group) -> None:
     wanted = max(tuning.TILE_BYTES // row_bytes, *map(_least_rows, steps))
     summed = [buffer for step in steps for buffer in _row_reductions(step)]
     # Where a row is one element or a few, a tile's running sum is already blocked in registers.
-    in_memory = any(isinstance(s, Nest) and len(s.extents) > 1 and _row_reductions(s) for s in steps)
+    in_memory = any(
+        isinstance(s, Nest) and len(s.extents) > 1 and _row_reductions(s) for s in steps
+    )
     if in_memory:
         wanted = min(wanted, tuning.CHUNK_TERMS)
     tiles = max(rows // wanted, 1)
@@ -70,7 +73,11 @@ def _cut(group: Group) -> None:
         tiles = -(-tiles // busy) * busy
     group.tiles = min(tiles, rows)
     # Whole vectors and whole matrix tiles, as far as that leaves the tiles even.
-    sizes = [g for g in (48, 16, 8, 4, 2) if rows % (g * group.tiles) == 0 or rows >= 24 * g * group.tiles]
+    sizes = [
+        g
+        for g in (48, 16, 8, 4, 2)
+        if rows % (g * group.tiles) == 0 or rows >= 24 * g * group.tiles
+    ]
     group.granule = max(sizes, default=1)
 
     group.chunks = min(group.tiles, cores * tuning.TASKS_PER_CORE if group.parallel else 1)
@@ -92,7 +99,9 @@ def _split_reductions(graph: Graph, block: Block, group: Group, step: Tileable) 
         return []
     finishing = []
 
-    def partial(target: Buffer, at: Index, kept: Sequence[int], combine: Primitive) -> tuple[Buffer, Index]:
+    def partial(
+        target: Buffer, at: Index, kept: Sequence[int], combine: Primitive
+    ) -> tuple[Buffer, Index]:
         shape = tuple([step.extents[axis] for axis in kept])
         if group.chunks == 1 and math.prod(shape) == target.size:
             group.partials[target] = combine
@@ -103,9 +112,14 @@ def _split_reductions(graph: Graph, block: Block, group: Group, step: Tileable) 
         block.owned.add(buffer)
         group.partials[buffer] = combine
         loops = tuple([of(axis) for axis in AXES[: len(kept) + 1]])
-        point = [loops[1 + kept.index(a)] if a in kept else Index(0) for a in range(len(step.extents))]
+        point = [
+            loops[1 + kept.index(a)] if a in kept else Index(0) for a in range(len(step.extents))
+        ]
         value = graph.load(buffer, affine(0, [(loops[0], spacing), (flat(loops[1:], shape), 1)]))
-        nest = Nest((group.chunks, *shape), [Store(target, substituted(at, tuple(point)), value, combine, 1)])
+        nest = Nest(
+            (group.chunks, *shape),
+            [Store(target, substituted(at, tuple(point)), value, combine, 1)],
+        )
         nest.row = 1 if kept else None
         finishing.append(nest)
         return buffer, flat(tuple([of(AXES[axis]) for axis in kept]), shape)

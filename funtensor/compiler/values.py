@@ -124,13 +124,19 @@ def regrouped(value: Value, shape: Shape) -> Value | None:
     source, point = [ZERO] * len(value.shape), everywhere(shape)
     while old:
         joined, split = [old.pop(0)], [new.pop(0)]
-        while excess := math.prod(value.shape[k] for k in joined) - math.prod(shape[k] for k in split):
+        while excess := math.prod(value.shape[k] for k in joined) - math.prod(
+            shape[k] for k in split
+        ):
             if excess > 0:
                 split.append(new.pop(0))
             else:
                 joined.append(old.pop(0))
-        if len(joined) > 1 and not (isinstance(value, View) and value.merged_stride(joined) is not None):
+        if len(joined) > 1 and not (
+            isinstance(value, View) and value.merged_stride(joined) is not None
+        ):
             return None
         # Running off the end of the last joined axis lands on the next of the one before.
-        source[joined[-1]] = flat(tuple([point[k] for k in split]), tuple([shape[k] for k in split]))
+        source[joined[-1]] = flat(
+            tuple([point[k] for k in split]), tuple([shape[k] for k in split])
+        )
     return value.viewed(shape, tuple(source))

@@ -36,7 +36,11 @@ def plan_loops(nest: Nest, rows: tuple[int, int], vector_bytes: int) -> list[Loo
     def least(loop: Loop) -> int:
         return loop.extent * (rows[0] if loop.by_rows else 1)
 
-    sizes = Counter(n.dtype.itemsize for n in nest.nodes if n.kind not in ("axis", "constant") and n.axes and n.dtype != bool_)
+    sizes = Counter(
+        n.dtype.itemsize
+        for n in nest.nodes
+        if n.kind not in ("axis", "constant") and n.axes and n.dtype != bool_
+    )
     sizes.update(s.buffer.dtype.itemsize for s in nest.stores)
     native = min(max(vector_bytes // sizes.most_common(1)[0][0], 1), 32)
     terms = math.prod(least(loop) for loop in loops if loop.inner)
@@ -91,7 +95,9 @@ def _store_cost(store: Store, axis: int, lanes: int, vectors: float) -> float:
     return (vectors if abs(store.at.stride(axis)) == 1 else 1.5 * lanes) * (1 + store.accumulates)
 
 
-def _cost_per_element(nest: Nest, loop: Loop, extent: int, lanes: int, native: int, terms: int) -> float:
+def _cost_per_element(
+    nest: Nest, loop: Loop, extent: int, lanes: int, native: int, terms: int
+) -> float:
     """An estimate in cycles, if `loop` runs `lanes` at a time. `terms` go into each reduction."""
     axis, vectors = loop.axis, max(lanes / native, 1)
     each_turn, at_the_end, accumulators = 1.0, 0.0, 0

@@ -14,7 +14,13 @@ from funtensor.primitives.elementwise import Elementwise, convert, converted, se
 from funtensor.primitives.logic import bitcast
 from funtensor.primitives.shapes import reduce_sum
 
-_ACCUMULATING = (contract, reduce_sum, reductions.reduce_prod, reductions.reduce_max, reductions.reduce_min)
+_ACCUMULATING = (
+    contract,
+    reduce_sum,
+    reductions.reduce_prod,
+    reductions.reduce_max,
+    reductions.reduce_min,
+)
 _ON_THE_BITS = (select, bitcast, convert, nextafter, integer_power)
 
 

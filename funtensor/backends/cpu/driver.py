@@ -39,7 +39,9 @@ def call_python(module: Module, name: str) -> None:
         with code.when(packed == 0):
             code.call("abort", None)
         for i, x in enumerate(arguments):
-            code.call("PyTuple_SetItem", int32, packed, i, code.call("PyLong_FromLongLong", POINTER, x))
+            code.call(
+                "PyTuple_SetItem", int32, packed, i, code.call("PyLong_FromLongLong", POINTER, x)
+            )
         result = code.call("PyObject_CallObject", POINTER, function, packed)
         code.call("Py_DecRef", None, packed)
         code.call("Py_DecRef", None, result)
@@ -55,9 +57,13 @@ class Driver:
         self.array_calls: list[ArrayCall] = []
         steps = list(schedule.steps())
         self.scratch_offset = self.memory.tile_bytes
-        self.thread_bytes = self.scratch_offset + SCRATCH_BYTES * any(isinstance(s, Matmul) for s in steps)
+        self.thread_bytes = self.scratch_offset + SCRATCH_BYTES * any(
+            isinstance(s, Matmul) for s in steps
+        )
         parallel = any(isinstance(step, Group) and step.parallel for step in steps)
-        self.arena_bytes = self.memory.shared_bytes + self.thread_bytes * (threads.THREADS if parallel else 1)
+        self.arena_bytes = self.memory.shared_bytes + self.thread_bytes * (
+            threads.THREADS if parallel else 1
+        )
         self.function(schedule.block.steps, "main")
 
     def function(self, steps: Sequence[Step], name: str | None = None) -> str:
@@ -84,7 +90,9 @@ class _Body:
     def address(self, buffer: Buffer) -> Value:
         code, buffer, externals = self.code, buffer.root, self.driver.externals
         if isinstance(buffer, External):
-            return frame.get(code, self.frame, frame.FIRST_BUFFER + externals.setdefault(buffer, len(externals)))
+            return frame.get(
+                code, self.frame, frame.FIRST_BUFFER + externals.setdefault(buffer, len(externals))
+            )
         if isinstance(buffer, Part):
             row = 0 if buffer.counter is None else code.load(self.address(buffer.counter), int64)
             return code.offset(self.address(buffer.whole), row * buffer.size, buffer.dtype)
@@ -114,7 +122,9 @@ class _Body:
             needed = ~code.load(self.address(step.unless), bool_)
         elif step.unless is not None:
             zero = code.constant(0, int32)
-            needed = code.call("memchr", POINTER, self.address(step.unless), zero, step.unless.size) != 0
+            needed = (
+                code.call("memchr", POINTER, self.address(step.unless), zero, step.unless.size) != 0
+            )
         with code.when(needed, rare=step.unless is not None):
             buffers = [*step.operands, *step.results]
             addresses = code.variable(POINTER, len(buffers) or 1)
@@ -153,7 +163,9 @@ class _Chunk:
             start = self.address(Pointer(buffer, 0, 0))
             value, count = identity(combine, buffer.dtype), buffer.size // group.chunks
             if value == 0:
-                code.call("memset", POINTER, start, code.constant(0, int32), count * buffer.dtype.itemsize)
+                code.call(
+                    "memset", POINTER, start, code.constant(0, int32), count * buffer.dtype.itemsize
+                )
             else:
                 self.fill(start, code.constant(value, buffer.dtype), count)
         if group.tiles == 1:
@@ -163,7 +175,9 @@ class _Chunk:
             code.each(last, self.tile, start=first)
 
     def fill(self, start: Value, value: Value, count: int) -> None:
-        self.code.each(count, lambda i: self.code.store(self.code.offset(start, i, value.dtype), value))
+        self.code.each(
+            count, lambda i: self.code.store(self.code.offset(start, i, value.dtype), value)
+        )
 
     def share(self, number: Number, total: int, parts: int) -> Number:
         """Where part `number` starts, when `total` is divided as evenly as can be."""
@@ -173,7 +187,9 @@ class _Chunk:
     def tile(self, number: Value) -> None:
         group, (fewest, most) = self.group, self.group.tile_rows
         units = group.rows // group.granule
-        self.first, end = (self.share(number + k, units, group.tiles) * group.granule for k in (0, 1))
+        self.first, end = (
+            self.share(number + k, units, group.tiles) * group.granule for k in (0, 1)
+        )
         self.rows = most
         if fewest != most:
             self.rows = self.code.select(number == group.tiles - 1, group.rows, end) - self.first
@@ -182,7 +198,9 @@ class _Chunk:
     def steps(self) -> None:
         for step in self.group.steps:
             if isinstance(step, Nest):
-                name, pointers = emit_nest(self.code.module, step, self.group.tile_rows, VECTOR_BYTES)
+                name, pointers = emit_nest(
+                    self.code.module, step, self.group.tile_rows, VECTOR_BYTES
+                )
                 self.code.call(name, None, self.first, self.rows, *map(self.address, pointers))
             elif isinstance(step, Matmul):
                 self.matmul(step)
@@ -190,7 +208,10 @@ class _Chunk:
     def address(self, pointer: Pointer) -> Value:
         (buffer, row_stride, offset), group = pointer, self.group
         if buffer.root in group.local:
-            start, moved = self.body.own_memory(self.body.driver.memory.tile_offsets[buffer.root]), 0
+            start, moved = (
+                self.body.own_memory(self.body.driver.memory.tile_offsets[buffer.root]),
+                0,
+            )
         elif any(buffer.root is partial.root for partial in group.partials):
             start, moved = self.body.address(buffer), self.number * (buffer.size // group.chunks)
         else:
@@ -211,13 +232,19 @@ class _Chunk:
             assert index is not None
             start = self.address(Pointer(buffer, step.row_stride(index), index.offset))
             moved = sum(i * index.stride(axis) for axis, i in enumerate(stack))
-            return Matrix(code.offset(start, moved, dtype), index.stride(rows), index.stride(columns))
+            return Matrix(
+                code.offset(start, moved, dtype), index.stride(rows), index.stride(columns)
+            )
 
         def over(*stack: Number) -> None:
             if len(stack) < m:
                 code.each(sizes[len(stack)], lambda i: over(*stack, i))
                 return
-            operands = matrix(step.out, stack, m, n), matrix(step.left, stack, m, k), matrix(step.right, stack, k, n)
+            operands = (
+                matrix(step.out, stack, m, n),
+                matrix(step.left, stack, m, k),
+                matrix(step.right, stack, k, n),
+            )
             scratch = self.body.own_memory(self.body.driver.scratch_offset)
             emit_matmul(code, dtype, sizes[m:], typical[m:], operands, step.accumulates, scratch)
 

@@ -56,12 +56,19 @@ class _Entry:
         description, self.arguments, self.count = code.parameters
         packed = code.call("PyTuple_GetItem", POINTER, description, 0)
         self.table = code.call("PyBytes_AsString", POINTER, packed)
-        self.operands, self.results, held = (self.word(i, int64) for i in (_OPERANDS, _RESULTS, _HELD))
+        self.operands, self.results, held = (
+            self.word(i, int64) for i in (_OPERANDS, _RESULTS, _HELD)
+        )
         buffers = self.operands + self.results
         self.frame = code.instruction(f"alloca ptr, {buffers + held + frame.FIRST_BUFFER}", POINTER)
         self.arrays = code.instruction(f"alloca ptr, {self.operands + 1}", POINTER)
         first_held = _HEADER + self.operands + self.results * _RESULT
-        self.over(held, lambda i: put(code, self.frame, frame.FIRST_BUFFER + buffers + i, self.word(first_held + i)))
+        self.over(
+            held,
+            lambda i: put(
+                code, self.frame, frame.FIRST_BUFFER + buffers + i, self.word(first_held + i)
+            ),
+        )
 
     def word(self, slot: Number, dtype: Any = POINTER) -> Value:
         return get(self.code, self.table, slot, dtype)
@@ -83,16 +90,22 @@ class _Entry:
         operand = get(code, self.arguments, i)
         cls = get(code, operand, _HEAD - 1)
         with code.when(cls != self.object(Concrete), rare=True):
-            self.decline_unless(code.call("PyType_IsSubtype", int32, cls, self.object(Concrete)) != 0)
+            self.decline_unless(
+                code.call("PyType_IsSubtype", int32, cls, self.object(Concrete)) != 0
+            )
         array = get(code, operand, _VALUE_SLOT)
-        self.decline_unless((get(code, operand, _TYPE_SLOT) == self.word(_HEADER + i)) & (array != 0))
+        self.decline_unless(
+            (get(code, operand, _TYPE_SLOT) == self.word(_HEADER + i)) & (array != 0)
+        )
         flags = get(code, array, _FLAGS, int32)
         self.decline_unless((flags & _CONTIGUOUS_AND_ALIGNED) == _CONTIGUOUS_AND_ALIGNED)
         put(code, self.arrays, i, array)
         put(code, self.frame, frame.FIRST_BUFFER + i, get(code, array, _DATA))
 
     def from_pool(self, type: Value) -> Value:
-        result: Value = self.code.call("PyObject_CallOneArg", POINTER, self.object(pool.allocate), type)
+        result: Value = self.code.call(
+            "PyObject_CallOneArg", POINTER, self.object(pool.allocate), type
+        )
         return result
 
     def make_result(self, results: Value, i: Value) -> None:
@@ -100,7 +113,10 @@ class _Entry:
         type, found = self.word(row + _TYPE), code.spilled(self.object(None))
         with code.when(self.count > self.operands):  # donated memory, or None, for each result
             code.store(found, get(code, self.arguments, self.operands + i))
-        is_given, is_pooled = code.load(found, POINTER) != self.object(None), self.word(row + _IS_POOLED) != 0
+        is_given, is_pooled = (
+            code.load(found, POINTER) != self.object(None),
+            self.word(row + _IS_POOLED) != 0,
+        )
         with code.when(is_given):
             code.call("Py_IncRef", None, code.load(found, POINTER))
         with code.when(~is_given & is_pooled):
@@ -124,7 +140,9 @@ class _Entry:
 
     def hold_operands(self, change: str) -> None:
         """Once Python code can run, another thread could donate an operand and so free it."""
-        self.over(self.operands, lambda i: self.code.call(change, None, get(self.code, self.arrays, i)))
+        self.over(
+            self.operands, lambda i: self.code.call(change, None, get(self.code, self.arrays, i))
+        )
 
     def fail_if(self, failed: Value, *owned: Value) -> None:
         with self.code.when(failed, rare=True):
@@ -168,7 +186,9 @@ class _Entry:
 
     def write(self) -> Value:
         code = self.code
-        self.decline_unless((self.count == self.operands) | (self.count == self.operands + self.results))
+        self.decline_unless(
+            (self.count == self.operands) | (self.count == self.operands + self.results)
+        )
         self.over(self.operands, self.read_operand)
         self.hold_operands("Py_IncRef")
         results = code.call("PyList_New", POINTER, self.results)
@@ -191,14 +211,18 @@ def entry(module: Module, name: str) -> None:
 def _method() -> Any:
     """CPython's PyMethodDef, which must outlive every function made from it."""
     module, fastcall, name = Module(), 0x80, ctypes.create_string_buffer(b"compiled")
-    definition = (ctypes.c_size_t * 4)(ctypes.addressof(name), module.addresses[entry(module)], fastcall)
+    definition = (ctypes.c_size_t * 4)(
+        ctypes.addressof(name), module.addresses[entry(module)], fastcall
+    )
     for x in (name, definition, _spare_arena, pool.allocate):
         _python("Py_IncRef", None, ctypes.py_object)(x)
     return definition
 
 
 _METHOD = _method()
-_new_builtin = _python("PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+_new_builtin = _python(
+    "PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
+)
 
 
 def builtin(
@@ -217,10 +241,20 @@ def builtin(
     """
     large = ArrayType((arena_bytes,), np.uint8) if arena_bytes > SMALL_ARENA else None
     shapes = [(ctypes.c_ssize_t * t.ndim)(*t.shape) for t in results]
-    words = [main, len(operands), len(results), len(held), is_long, id(callback), large and id(large) or 0]
+    words = [
+        main,
+        len(operands),
+        len(results),
+        len(held),
+        is_long,
+        id(callback),
+        large and id(large) or 0,
+    ]
     words += map(id, operands)
     for t, shape in zip(results, shapes):
         words += [id(t), id(t.dtype), t.ndim, ctypes.addressof(shape), t.nbytes >= pool.SMALLEST]
     words += [x.ctypes.data for x in held]
     table = np.array(words, np.uint64).tobytes()
-    return _new_builtin(_METHOD, (table, [*operands, *results, *held], large, shapes, callback, keep), None)
+    return _new_builtin(
+        _METHOD, (table, [*operands, *results, *held], large, shapes, callback, keep), None
+    )

@@ -21,19 +21,29 @@ VECTOR_BYTES = 64 if _FEATURES.get("avx512vl") else 32 if _FEATURES.get("avx") e
 VECTOR_REGISTERS = 16 if IS_X86 and VECTOR_BYTES < 64 else 32
 
 _MACHINE = llvm.Target.from_triple(_TRIPLE).create_target_machine(
-    cpu=llvm.get_host_cpu_name(), features=_FEATURES.flatten(), opt=1, reloc="pic", codemodel="small"
+    cpu=llvm.get_host_cpu_name(),
+    features=_FEATURES.flatten(),
+    opt=1,
+    reloc="pic",
+    codemodel="small",
 )
 _LINKER = llvm.create_lljit_compiler(use_jit_link=True)
 _libraries = itertools.count()
 
 # Held across a fork too, or the child could inherit LLVM in the middle of a compilation.
 _lock = threading.RLock()
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock._at_fork_reinit
+)  # type: ignore[attr-defined]
 
 
 def link(module: Module, name: str) -> tuple[int, Any]:
     """The address of a module's function, and an object that keeps it loaded."""
-    with _lock, llvm.create_context() as context, llvm.parse_assembly(str(module), context) as parsed:
+    with (
+        _lock,
+        llvm.create_context() as context,
+        llvm.parse_assembly(str(module), context) as parsed,
+    ):
         parsed.triple, parsed.data_layout = _TRIPLE, str(_MACHINE.target_data)
         parsed.verify()
         library = llvm.JITLibraryBuilder().add_object_img(_MACHINE.emit_object(parsed))

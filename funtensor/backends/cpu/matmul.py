@@ -52,7 +52,9 @@ def tile(module: Module, name: str, dtype: DType, height: int, vectors: int) -> 
 
     def term(k: Value, *sums: Value) -> list[Value]:
         panel = code.offset(b, k * b_term, dtype)
-        right = [code.load(code.offset(panel, v * lanes, dtype), dtype, lanes) for v in range(vectors)]
+        right = [
+            code.load(code.offset(panel, v * lanes, dtype), dtype, lanes) for v in range(vectors)
+        ]
         updated = []
         for r, strip in enumerate(strips):
             left = code.load(code.offset(strip, k * a_term, dtype), dtype)
@@ -62,7 +64,9 @@ def tile(module: Module, name: str, dtype: DType, height: int, vectors: int) -> 
     targets = [code.offset(c, c_row * r, dtype) for r in numbers]
     for target in targets:
         code.emit(f"call void @llvm.prefetch({target}, i32 1, i32 3, i32 1)")
-    sums = code.each(depth, term, *[code.splat(code.constant(0, dtype), lanes)] * (height * vectors))
+    sums = code.each(
+        depth, term, *[code.splat(code.constant(0, dtype), lanes)] * (height * vectors)
+    )
 
     def write(v: int, mask: Value | None) -> None:
         addresses = [code.offset(target, v * lanes, dtype) for target in targets]
@@ -71,7 +75,12 @@ def tile(module: Module, name: str, dtype: DType, height: int, vectors: int) -> 
                 values = sums[v::vectors]
                 if adding:
                     values = [
-                        x + (code.load(p, dtype, lanes) if mask is None else _masked_load(code, p, mask, dtype))
+                        x
+                        + (
+                            code.load(p, dtype, lanes)
+                            if mask is None
+                            else _masked_load(code, p, mask, dtype)
+                        )
                         for x, p in zip(values, addresses)
                     ]
                 for x, p in zip(values, addresses):
@@ -115,7 +124,9 @@ def _transposed(code: Code, rows: Sequence[Value]) -> Sequence[Value]:
         high = [k + step if not k & step else size + k for k in range(size)]
         for i in (i for i in range(size) if not i & step):
             pair = rows[i], rows[i + step]
-            rows[i], rows[i + step] = (code.shuffle(pair[0], picks, pair[1]) for picks in (low, high))
+            rows[i], rows[i + step] = (
+                code.shuffle(pair[0], picks, pair[1]) for picks in (low, high)
+            )
         step //= 2
     return rows
 
@@ -165,7 +176,10 @@ def blocks(
             (term_stride,) = code.matched(copy_stride)
 
             def copy(i: Value) -> None:
-                ends = code.offset(strips, i * copy_stride, dtype), code.offset(source, i * a_term, dtype)
+                ends = (
+                    code.offset(strips, i * copy_stride, dtype),
+                    code.offset(source, i * a_term, dtype),
+                )
                 code.call("memcpy", POINTER, *ends, rows * size)
 
             code.each(depth, copy)
@@ -181,13 +195,25 @@ def blocks(
             def strip(i: Value) -> None:
                 target = code.offset(c, (first_row + i) * c_row + first, dtype)
                 operands = code.offset(strips, i * a_row, dtype), a_row, term_stride, *terms
-                code.call(multiply, None, rows - i, n - first, depth, *operands, target, c_row, adds | first_term)
+                code.call(
+                    multiply,
+                    None,
+                    rows - i,
+                    n - first,
+                    depth,
+                    *operands,
+                    target,
+                    c_row,
+                    adds | first_term,
+                )
 
             code.each(rows, strip, step=height)
 
         code.each(n, panel, step=width)
 
-    code.each(k, lambda term: code.each(m, lambda row: block(term, row), step=block_rows), step=_DEPTH)
+    code.each(
+        k, lambda term: code.each(m, lambda row: block(term, row), step=block_rows), step=_DEPTH
+    )
     module.define(code, name=name)
 
 
@@ -211,10 +237,20 @@ def emit_matmul(
 
     height, vectors = min(((h, v) for v in widths for h in (6, 4)), key=cycles)
     depth = min(k, _DEPTH) * dtype.itemsize
-    copied = left.row_stride == 1 and abs(left.column_stride) * depth > 2 * _IN_PLACE_BYTES and n > vectors * lanes
+    copied = (
+        left.row_stride == 1
+        and abs(left.column_stride) * depth > 2 * _IN_PLACE_BYTES
+        and n > vectors * lanes
+    )
     if right.column_stride != 1:
         how = "columns"
     else:
-        how = "direct" if abs(right.row_stride) * depth <= _IN_PLACE_BYTES or m <= 2 * height else "rows"
+        how = (
+            "direct"
+            if abs(right.row_stride) * depth <= _IN_PLACE_BYTES or m <= 2 * height
+            else "rows"
+        )
     name = blocks(code.module, dtype, height, vectors, "copied" if copied else "direct", how)
-    code.call(name, None, *sizes, *left, *right, out.address, out.row_stride, int(accumulates), scratch)
+    code.call(
+        name, None, *sizes, *left, *right, out.address, out.row_stride, int(accumulates), scratch
+    )

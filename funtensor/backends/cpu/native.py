@@ -36,7 +36,11 @@ class Native(Executable):
             main,
             self.input_types,
             self.output_types,
-            [np.require(b.held, requirements=["C", "A"]) for b in driver.externals if b.held is not None],
+            [
+                np.require(b.held, requirements=["C", "A"])
+                for b in driver.externals
+                if b.held is not None
+            ],
             driver.arena_bytes,
             work > _LONG_WORK or any(step.blocks() for step in steps),
             _dispatcher([_array_call(step) for step in driver.array_calls]),

@@ -16,7 +16,11 @@ from funtensor.core.dtypes import bool_, int32, int64
 def _thread_count() -> int:
     setting = os.environ.get("FUNTENSOR_NUM_THREADS")
     if not setting:
-        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return (
+            len(os.sched_getaffinity(0))
+            if hasattr(os, "sched_getaffinity")
+            else os.cpu_count() or 1
+        )
     if not (setting.isdecimal() and 1 <= int(setting) <= 1024):
         raise ValueError(f"FUNTENSOR_NUM_THREADS must be a number from 1 to 1024, not {setting!r}")
     return int(setting)
@@ -54,7 +58,9 @@ class _Shared:
     def update(self, operation: str, index: Number, operand: Number) -> Value:
         """Returns the value before."""
         (value,) = self.code.matched(operand)
-        return self.code.instruction(f"atomicrmw {operation} {self.word(index)}, {value} seq_cst", int64)
+        return self.code.instruction(
+            f"atomicrmw {operation} {self.word(index)}, {value} seq_cst", int64
+        )
 
     def replace(self, index: Number, old: Value, new: Value) -> Value:
         text = f"cmpxchg {self.word(index)}, {old}, {new} seq_cst seq_cst"
@@ -79,7 +85,9 @@ def _write_work(module: Module) -> str:
             # Neighbours start from opposite ends, so a thread tends to meet the same rows again.
             from_back = (thread & 1) != 0
             task = code.select(from_back, (tickets & 0xFFFFFFFF) - 1, tickets >> 32)
-            with code.when(shared.replace(_TICKETS, tickets, tickets + code.select(from_back, -1, 1 << 32))):
+            with code.when(
+                shared.replace(_TICKETS, tickets, tickets + code.select(from_back, -1, 1 << 32))
+            ):
                 function, frame = (code.load(shared.word(i), POINTER) for i in (_FUNCTION, _FRAME))
                 code.call(function, None, frame, task, thread)
                 shared.update("add", _DONE, 1)
@@ -126,12 +134,18 @@ def parallel(module: Module, name: str) -> None:
         with code.when(lock != 0):
             code.call("PyThread_acquire_lock", int32, lock, code.constant(1, int32))
             code.store(shared.word(thread * _LINE + _LOCK), lock)
-            code.call("PyThread_start_new_thread", int64, Value(code, f"@{worker}", POINTER), thread)
+            code.call(
+                "PyThread_start_new_thread", int64, Value(code, f"@{worker}", POINTER), thread
+            )
 
     def wake(thread: Number) -> None:
         asleep = thread * _LINE + _ASLEEP
         with code.when(shared.get(asleep) != 0), code.when(shared.update("xchg", asleep, 0) != 0):
-            code.call("PyThread_release_lock", None, code.load(shared.word(thread * _LINE + _LOCK), POINTER))
+            code.call(
+                "PyThread_release_lock",
+                None,
+                code.load(shared.word(thread * _LINE + _LOCK), POINTER),
+            )
 
     def wait(spins: Value) -> tuple[Value, Sequence[Value]]:
         shared.pause()

@@ -115,7 +115,9 @@ class Module:
             return self.definitions[text]
         linkage = "" if name else "internal "
         name = self.definitions[text] = name or f"f{len(self.definitions)}"
-        self._text.append(f"define {linkage}{'void' if result is None else result.type} @{name}{text}")
+        self._text.append(
+            f"define {linkage}{'void' if result is None else result.type} @{name}{text}"
+        )
         return name
 
     def __str__(self) -> str:
@@ -157,7 +159,9 @@ class Code:
     def pure(self, text: str, like: Value, dtype: DType | None = None, lanes: int = 0) -> Value:
         found = self._written.get(text)
         if found is None:
-            found = self.instruction(text, like.dtype if dtype is None else dtype, lanes or like.lanes)
+            found = self.instruction(
+                text, like.dtype if dtype is None else dtype, lanes or like.lanes
+            )
             self._written[text] = found
         return found
 
@@ -183,7 +187,9 @@ class Code:
             return Value(self, f"splat ({x})", x.dtype, lanes)
         wide = type_name(x.dtype, lanes)
         first = self.pure(f"insertelement {wide} poison, {x}, i32 0", x, lanes=lanes)
-        return self.pure(f"shufflevector {first}, {wide} poison, <{lanes} x i32> zeroinitializer", first)
+        return self.pure(
+            f"shufflevector {first}, {wide} poison, <{lanes} x i32> zeroinitializer", first
+        )
 
     def matched(self, *operands: Any, lanes: int = 1, dtype: DType = int64) -> list[Value]:
         """Values and Python numbers as values of one dtype and one number of lanes."""
@@ -214,7 +220,9 @@ class Code:
         return self.intrinsic("fma", x, y, z)
 
     def least(self, x: Number, y: Number) -> Number:
-        return min(x, y) if isinstance(x, int) and isinstance(y, int) else self.intrinsic("smin", x, y)
+        return (
+            min(x, y) if isinstance(x, int) and isinstance(y, int) else self.intrinsic("smin", x, y)
+        )
 
     def cast(self, opcode: str, x: Value, dtype: DType) -> Value:
         return self.pure(f"{opcode} {x} to {type_name(dtype, x.lanes)}", x, dtype)
@@ -260,7 +268,9 @@ class Code:
             return self.pure(f"fpext {half} {narrow.name} to {type_name(dtype, x.lanes)}", x, dtype)
         if dtype == dtypes.float16:
             narrow = self.pure(f"fptrunc {x} to {half}", x)
-            return self.pure(f"bitcast {half} {narrow.name} to {type_name(dtype, x.lanes)}", x, dtype)
+            return self.pure(
+                f"bitcast {half} {narrow.name} to {type_name(dtype, x.lanes)}", x, dtype
+            )
         bits = self.bitcast(x, word)
         rounded = self.select(x != x, bits | 0x400000, bits + 0x7FFF + ((bits >> 16) & 1))
         return self.cast("trunc", rounded >> 16, dtype)
@@ -286,7 +296,9 @@ class Code:
         returned = "void" if result is None else _TYPES[result]
         if isinstance(function, str) and not function.startswith("llvm."):
             signature = ", ".join(x.type for x in values)
-            self.module.declarations[function] = f"declare {returned} @{function}({signature}) nounwind"
+            self.module.declarations[function] = (
+                f"declare {returned} @{function}({signature}) nounwind"
+            )
         target = f"@{function}" if isinstance(function, str) else function.name
         text = f"call {returned} {target}({_listed(values)})"
         return self.emit(text) if result is None else self.instruction(text, result)
@@ -397,16 +409,28 @@ class Code:
             again, updated = body(*current)
             updated = [self.splat(new, old.lanes) for new, old in zip(updated, state, strict=True)]
         for line, (old, new) in enumerate(zip(state, updated), first):
-            self.lines[line] += f"phi {old.type} [{old.name}, %{before}], [{new.name}, %{self._block}]"
+            self.lines[line] += (
+                f"phi {old.type} [{old.name}, %{before}], [{new.name}, %{self._block}]"
+            )
         self.emit(f"br {again}, label %{head}, label %{after}")
         self.enter(after)
         return updated
 
     def each(
-        self, stop: Number, body: Callable[..., Any], *state: Value, start: Number = 0, step: Number = 1
+        self,
+        stop: Number,
+        body: Callable[..., Any],
+        *state: Value,
+        start: Number = 0,
+        step: Number = 1,
     ) -> Sequence[Value]:
         """`state = body(i, *state)` for `i` in a range, which must not be empty."""
-        if isinstance(start, int) and isinstance(stop, int) and isinstance(step, int) and start + step >= stop:
+        if (
+            isinstance(start, int)
+            and isinstance(stop, int)
+            and isinstance(step, int)
+            and start + step >= stop
+        ):
             return body(start, *state) or ()
 
         def turn(i: Value, *carried: Value) -> tuple[Value, Sequence[Value]]:

@@ -30,7 +30,9 @@ def emit_nest(
     module: Module, nest: Nest, rows: tuple[int, int], vector_bytes: int
 ) -> tuple[str, list[Pointer]]:
     """The name of the function, and the pointers that it takes."""
-    kernel = _Kernel(Code(module, int64, int64), nest, plan_loops(nest, rows, vector_bytes), rows[1])
+    kernel = _Kernel(
+        Code(module, int64, int64), nest, plan_loops(nest, rows, vector_bytes), rows[1]
+    )
     kernel.outer(0)
     return module.define(kernel.code), [pointer for pointer, _ in kernel.pointers.values()]
 
@@ -74,7 +76,9 @@ class _Kernel:
                 self.evaluate(depth + 1)
                 return self.combined(totals, self.inner(depth + 1))
             self.outer(depth + 1)
-            return [self.accumulated(store, total) for store, total in zip(self.in_registers, totals)]
+            return [
+                self.accumulated(store, total) for store, total in zip(self.in_registers, totals)
+            ]
 
         return self.run(depth, turn, *self.identities())
 
@@ -98,7 +102,11 @@ class _Kernel:
             return body(*carried) or ()
 
         ragged = loop.extent % lanes != 0
-        if isinstance(extent, int) and is_small and turns * (self.nest.cost + lanes // 4) <= tuning.UNROLLED_COST / 2:
+        if (
+            isinstance(extent, int)
+            and is_small
+            and turns * (self.nest.cost + lanes // 4) <= tuning.UNROLLED_COST / 2
+        ):
             for i in range(0, extent, lanes):
                 state = tuple(visit(i, *state, may_overlap=i + lanes > extent))
             return state
@@ -147,7 +155,9 @@ class _Kernel:
                 primitive, params = node.detail
                 value = primitive.scalar(code, *[values[arg] for arg in node.args], **dict(params))
                 if value.dtype != node.dtype:
-                    raise TypeError(f"{primitive}'s scalar rule gave {value.dtype}, not {node.dtype}")
+                    raise TypeError(
+                        f"{primitive}'s scalar rule gave {value.dtype}, not {node.dtype}"
+                    )
             values[node] = value
 
     def first_offset(self, index: Index) -> Number:
@@ -163,7 +173,9 @@ class _Kernel:
 
     def every_offset(self, index: Index) -> Number:
         stride = index.stride(self.vector.axis)
-        return self.first_offset(index) + (self.code.steps(self.vector.lanes, stride) if stride else 0)
+        return self.first_offset(index) + (
+            self.code.steps(self.vector.lanes, stride) if stride else 0
+        )
 
     def located(self, buffer: Buffer, index: Index) -> tuple[Value, Index]:
         """A parameter, and the index relative to it. Slices at other offsets share the code."""
@@ -188,7 +200,9 @@ class _Kernel:
             addresses = [code.offset(address, k * stride, dtype) for k in range(lanes)]
             return code.vector([code.load(address, dtype) for address in addresses])
         lowest = min(stride * (lanes - 1), 0)
-        spanned = code.load(code.offset(address, lowest, dtype), dtype, abs(stride) * (lanes - 1) + 1)
+        spanned = code.load(
+            code.offset(address, lowest, dtype), dtype, abs(stride) * (lanes - 1) + 1
+        )
         return code.shuffle(spanned, [k * stride - lowest for k in range(lanes)])
 
     # Stores
@@ -229,7 +243,10 @@ class _Kernel:
             for condition in (fresh, store.guard and self.values[store.guard]):
                 value = value if condition is None else code.select(condition, value, old)
         base, index = self.located(store.buffer, store.at)
-        address, stride = code.offset(base, self.first_offset(index), dtype), index.stride(self.vector.axis)
+        address, stride = (
+            code.offset(base, self.first_offset(index), dtype),
+            index.stride(self.vector.axis),
+        )
         if value.lanes == 1 or stride == 1:
             code.store(address, value)
         elif stride == -1:
