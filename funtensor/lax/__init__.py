@@ -1,5 +1,15 @@
-"""Control flow and the operations below the NumPy layer."""
+"""Control flow and the operations below the NumPy layer.
 
-from funtensor.transforms.derivatives import stop_gradient
+Names and signatures are `jax.lax`'s, but operands are promoted and broadcast as in NumPy. Each
+module lists what it exports in its `__all__`.
+"""
 
-__all__ = ["stop_gradient"]
+# ruff: noqa: F403
+from funtensor.lax.aliases import *
+from funtensor.lax.cumulative import *
+from funtensor.lax.elementwise import *
+from funtensor.lax.ordering import *
+from funtensor.lax.reductions import *
+from funtensor.lax.shapes import *
+from funtensor.lax.slicing import *
+from funtensor.transforms.derivatives import stop_gradient as stop_gradient

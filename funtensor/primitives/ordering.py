@@ -15,6 +15,8 @@ from funtensor.primitives.rules import common_dtype, discrete, require
 from funtensor.primitives.shapes import all_mapped
 from funtensor.primitives.slicing import sliced
 
+_LONG_ROW = 32  # elements, from which NumPy's vectorised sorts repay a test for ties
+
 
 def _argsort_type(*keys: ArrayType) -> ArrayType:
     fits = len({key.shape for key in keys}) == 1 and keys[0].ndim > 0
@@ -27,7 +29,14 @@ def _argsort_type(*keys: ArrayType) -> ArrayType:
 def _argsort(*keys: NDArray) -> Any:
     # NumPy's sort does not put a bfloat16 NaN last.
     wide = [key.astype(dtypes.accumulator_of(key.dtype), copy=False) for key in keys]
-    return np.lexsort(wide[::-1]) if len(keys) > 1 else np.argsort(wide[0], kind="stable")
+    if len(keys) > 1:
+        return np.lexsort(wide[::-1])
+    (key,) = wide
+    if key.shape[-1] >= _LONG_ROW and key.itemsize >= 4:
+        values = np.sort(key)
+        if (values[..., :-1] < values[..., 1:]).all():  # with no ties, any sort is stable
+            return np.argsort(key)
+    return np.argsort(key, kind="stable")
 
 
 # argsort(*keys): the stable ascending permutation of the last axis. The first key decides, and
