@@ -2,7 +2,7 @@
 
 from typing import TypeVar
 
-from funtensor import lax, nn, numpy, random, tree, tree_util
+from funtensor import lax, nn, numpy, ops, random, tree, tree_util
 from funtensor.core.array import Array, ArrayLike
 from funtensor.core.dtypes import default_float, get_default_float, set_default_float
 from funtensor.core.errors import ConcretizationError, LeakedTracerError, ShapeError
@@ -51,6 +51,7 @@ __all__ = [
     "make_ir",
     "nn",
     "numpy",
+    "ops",
     "random",
     "set_default_float",
     "stop_gradient",

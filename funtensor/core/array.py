@@ -68,6 +68,28 @@ class Array(Typed):
         """The elements as nested lists of Python numbers."""
         return self._contents("tolist()").tolist()
 
+    def tobytes(self, order: Any = "C") -> bytes:
+        return self._contents("tobytes()").tobytes(order)
+
+    def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
+        # A copy by default, because PyTorch writes through DLPack's read-only flag.
+        return self.__array__(copy=copy is not False).__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return 1, 0  # the first CPU
+
+    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
+        return ops.namespace(api_version)
+
+    @property
+    def device(self) -> str:
+        return "cpu"
+
+    def to_device(self, device: Any, /, *, stream: None = None) -> Array:
+        if stream is not None:
+            raise located(ValueError, "to_device: the CPU has no streams")
+        return ops.astype(self, self.dtype, device=device)
+
     def block_until_ready(self) -> Self:
         """The array itself: on a CPU every result is ready when its call returns."""
         return self
@@ -161,6 +183,15 @@ class Array(Typed):
     def __rmod__(self, other: ArrayLike) -> Array:
         return ops.remainder(other, self)
 
+    def __divmod__(self, other: ArrayLike) -> tuple[Array, Array]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: ArrayLike) -> tuple[Array, Array]:
+        return self.__rfloordiv__(other), self.__rmod__(other)
+
+    def __round__(self, ndigits: int | None = None) -> Array:
+        return self.round().astype(int) if ndigits is None else self.round(ndigits)
+
     def __pow__(self, other: ArrayLike) -> Array:
         return ops.power(self, other)
 
@@ -243,8 +274,12 @@ class Array(Typed):
     def imag(self) -> Array:
         return ops.imag(self)
 
-    def astype(self, dtype: Any) -> Array:
-        return ops.astype(self, dtype)
+    def astype(self, dtype: Any, **options: Any) -> Array:
+        return ops.astype(self, dtype, **options)
+
+    def view(self, dtype: Any) -> Array:
+        """The same bytes as another dtype. Where the widths differ, the last axis changes size."""
+        return ops.view(self, dtype)
 
     def reshape(self, *shape: Any, order: str = "C") -> Array:
         return ops.reshape(self, shape[0] if len(shape) == 1 else shape, order)
@@ -270,6 +305,8 @@ class Array(Typed):
     def conj(self) -> Array:
         return ops.conj(self)
 
+    conjugate = conj
+
     def round(self, decimals: int = 0) -> Array:
         return ops.round(self, decimals)
 
@@ -287,6 +324,37 @@ class Array(Typed):
 
     def take(self, indices: Any, axis: int | None = None, **options: Any) -> Array:
         return ops.take(self, indices, axis, **options)
+
+    def repeat(self, repeats: Any, axis: int | None = None, **options: Any) -> Array:
+        return ops.repeat(self, repeats, axis, **options)
+
+    def compress(self, condition: Any, axis: int | None = None, **options: Any) -> Array:
+        return ops.compress(condition, self, axis, **options)
+
+    def choose(self, choices: Any, **options: Any) -> Array:
+        return ops.choose(self, choices, **options)
+
+    def nonzero(self, **options: Any) -> tuple[Array, ...]:
+        return tuple(ops.nonzero(self, **options))
+
+    def sort(self, axis: int | None = -1, **options: Any) -> Array:
+        """A sorted copy: unlike NumPy's method, this changes nothing in place."""
+        return ops.sort(self, axis, **options)
+
+    def argsort(self, axis: int | None = -1, **options: Any) -> Array:
+        return ops.argsort(self, axis, **options)
+
+    def searchsorted(self, v: ArrayLike, side: str = "left", sorter: Any = None) -> Array:
+        return ops.searchsorted(self, v, side, sorter)
+
+    def cumsum(self, axis: int | None = None, **options: Any) -> Array:
+        return ops.cumsum(self, axis, **options)
+
+    def cumprod(self, axis: int | None = None, **options: Any) -> Array:
+        return ops.cumprod(self, axis, **options)
+
+    def ptp(self, axis: Axes = None, **options: Any) -> Array:
+        return ops.ptp(self, axis, **options)
 
     def sum(self, axis: Axes = None, **options: Any) -> Array:
         return ops.sum(self, axis, **options)

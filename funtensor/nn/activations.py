@@ -131,8 +131,10 @@ def squareplus(x: ArrayLike, b: ArrayLike = 4) -> Array:
     """(x + sqrt(x**2 + b)) / 2."""
     x = inexact("squareplus", x)
     wide = widened(x)
-    larger = ew.hypot(wide, b**0.5) / 2 + abs(wide) / 2
-    return narrowed(where(wide < 0, b / 4 / larger, larger), x)  # the two roots multiply to b / 4
+    larger = ew.hypot(wide, ew.power(b, 0.5)) / 2 + abs(wide) / 2
+    return narrowed(
+        where(wide < 0, ew.divide(b, larger) / 4, larger), x
+    )  # the two roots multiply to b / 4
 
 
 def hard_tanh(x: ArrayLike) -> Array:

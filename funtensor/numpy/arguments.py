@@ -56,10 +56,14 @@ def integer(name: str, what: str, value: Any) -> int:
         raise located(TypeError, f"{name}: {what} must be an integer, not {value!r}") from None
 
 
+def is_several(values: Any) -> bool:
+    """Whether an argument that may be one value or a sequence is a sequence."""
+    return isinstance(values, tuple | list | range) or bool(getattr(values, "ndim", None))
+
+
 def integers(name: str, what: str, values: Any) -> tuple[int, ...]:
     """One integer or several, as a tuple."""
-    several = isinstance(values, tuple | list | range) or getattr(values, "ndim", 0)
-    return tuple([integer(name, what, n) for n in (values if several else [values])])
+    return tuple([integer(name, what, n) for n in (values if is_several(values) else [values])])
 
 
 def one_axis(name: str, axis: Any, ndim: int) -> int:

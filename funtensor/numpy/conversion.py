@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from funtensor.core import dtypes
 from funtensor.core.array import Array, ArrayLike
 from funtensor.core.concrete import Concrete, as_array, literal, quiet, wrap
 from funtensor.core.dtypes import DType
@@ -12,8 +13,10 @@ from funtensor.core.errors import ShapeError, located
 from funtensor.core.trace import Tracer, current
 from funtensor.numpy.arguments import dtype_or, on_cpu, one_of, operand
 from funtensor.numpy.promotion import cast, common_dtype
+from funtensor.primitives.arithmetic import make_complex
 from funtensor.primitives.elementwise import converted
-from funtensor.primitives.shapes import reshaped
+from funtensor.primitives.logic import bitcast
+from funtensor.primitives.shapes import iota, reduce_sum, reshaped
 from funtensor.primitives.slicing import concatenate
 
 __all__ = ["array", "asarray", "astype", "copy", "from_dlpack"]
@@ -142,3 +145,30 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> A
     """An array of any DLPack producer. It is a copy unless `copy=False`, as in `asarray`."""
     on_cpu("from_dlpack", device)
     return asarray(x if isinstance(x, Array) else np.from_dlpack(x), copy=copy)
+
+
+def view(x: Array, dtype: Any) -> Array:
+    """`x.view(dtype)`, with the bytes of each number in little-endian order."""
+    target = dtypes.canonical(dtype)
+    if target == x.dtype:
+        return x
+    size, rest = divmod((x.shape or (1,))[-1] * x.itemsize, target.itemsize)
+    if rest or (not x.ndim and size != 1):
+        raise located(ShapeError, f"view: the last axis of {x.type} holds no whole {target}s")
+    shape = (*x.shape[:-1], size) if x.ndim else ()
+    if x.type.kind == "c":
+        parts = concatenate(x.real[..., None], x.imag[..., None], axis=x.ndim)
+        return reshaped(view(parts.ravel(), target), shape)
+    if dtypes.KIND[target] == "c":
+        parts = view(x.ravel(), dtypes.real_of(target))
+        return reshaped(make_complex(parts[::2], parts[1::2]), shape)
+    source, wanted = (np.dtype(f"u{d.itemsize}") for d in (x.dtype, target))
+    bits = converted(x, source) if x.type.kind == "b" else bitcast(x, dtype=source)
+    narrow, wide = sorted((source, wanted))
+    if narrow != wide:
+        shifts = converted(iota(size=wide.itemsize // narrow.itemsize) * 8 * narrow.itemsize, wide)
+        if source == wide:
+            bits = converted(bits[..., None] >> shifts, narrow)
+        else:
+            bits = reduce_sum(converted(bits.reshape(-1, len(shifts)), wide) << shifts, axes=(1,))
+    return reshaped(bits != 0 if target == dtypes.bool_ else bitcast(bits, dtype=target), shape)

@@ -130,7 +130,7 @@ def arange(
         size = max(math.ceil((stop - start) / step), int((stop - start) * step > 0))
     values, step = iota(size=size), step if size > 1 else 1
     if dtypes.KIND[target] in dtypes.INEXACT:
-        values, start, step = converted(values, dtypes.float64), start, (start + step) - start
+        values, step = converted(values, dtypes.float64), (start + step) - start
     else:
         start, step = int(start), int(start + step) - int(start)
         for end in (start, start + (size - 1) * step) if size else ():
@@ -206,7 +206,7 @@ def logspace(
     """`base` to the power of evenly spaced exponents."""
     shapes = [operand("logspace", x).shape for x in (start, stop, base)]
     start = stretched(operand("logspace", start), common_shape("logspace", shapes))
-    values = base ** linspace(start, stop, num, endpoint)
+    values = elementwise.power(base, linspace(start, stop, num, endpoint))
     return asarray(moved(values, 0, one_axis("logspace", axis, values.ndim)), dtype)
 
 
@@ -220,7 +220,8 @@ def geomspace(
 ) -> Array:
     """A geometric progression. Its ends are exact; ends of opposite signs give NaN between."""
     sign = elementwise.sign(start)
-    values = sign * logspace(*[elementwise.log10(x / sign) for x in (start, stop)], num, endpoint)  # type: ignore[call-arg, arg-type]
+    first, last = (elementwise.log10(elementwise.divide(x, sign)) for x in (start, stop))
+    values = sign * logspace(first, last, num, endpoint)
     index = positions(values.shape, 0)
     values = elementwise.where(index == num - 1, stop, values) if endpoint else values
     values = elementwise.where(index == 0, start, values)

@@ -117,7 +117,7 @@ class FloatInfo(NamedTuple):
 
 def finfo(dtype: Any, /) -> FloatInfo:
     """The limits of a float or complex dtype, or of an array's."""
-    info = ml_dtypes.finfo(_dtype_of(dtype))
+    info = ml_dtypes.finfo(_dtype_of(dtype))  # type: ignore[no-untyped-call]
     fields = list(FloatInfo.__annotations__.items())[1:]
     return FloatInfo(info.dtype, *[kind(getattr(info, field)) for field, kind in fields])
 

@@ -44,7 +44,7 @@ class Binary(Protocol):
     def __call__(self, x1: ArrayLike, x2: ArrayLike, /) -> Array: ...
 
 
-def _named(function: F, name: str, doc: str) -> F:
+def named(function: F, name: str, doc: str) -> F:
     function.__name__ = function.__qualname__ = name
     function.__doc__ = doc
     return function
@@ -59,7 +59,7 @@ def _unary(primitive: Builtin, doc: str) -> Unary:
             x = inexact(name, x)
         return current.get().apply(primitive, (x,), {})  # type: ignore[no-any-return]
 
-    return _named(function, name, doc)
+    return named(function, name, doc)
 
 
 def _as_numbers(*operands: Array) -> list[Array]:
@@ -82,7 +82,7 @@ def _binary(
             return booleans(*operands) if booleans else primitive(*_as_numbers(*operands))
         return current.get().apply(primitive, operands, {})  # type: ignore[no-any-return]
 
-    return _named(function, name, doc)
+    return named(function, name, doc)
 
 
 sqrt = _unary(elementary.sqrt, "The square root.")
@@ -147,7 +147,7 @@ def _logical(name: str, primitive: Builtin, doc: str) -> Binary:
     def function(x1: ArrayLike, x2: ArrayLike, /) -> Array:
         return primitive(*align(name, [truth(name, x1), truth(name, x2)]))
 
-    return _named(function, name, doc)
+    return named(function, name, doc)
 
 
 logical_and = _logical("logical_and", logic.bitwise_and, "Whether neither is zero.")
@@ -190,7 +190,7 @@ def _comparison(
             return where(negative, outcome, apply(align(name, unsigned)))
         return apply(pair(name, converted(x, x.dtype), converted(y, y.dtype)))
 
-    return _named(function, name, f"x1 {symbol} x2.")
+    return named(function, name, f"x1 {symbol} x2.")
 
 
 equal = _comparison("equal", "==", logic.equal, operator.eq)
@@ -208,7 +208,7 @@ def _extreme(primitive: Builtin, wins: Binary, doc: str) -> Binary:
             return where(wins(x, y) | isnan(x), x, y)
         return primitive(x, y)
 
-    return _named(function, primitive.name, doc)
+    return named(function, primitive.name, doc)
 
 
 maximum = _extreme(arithmetic.maximum, greater_equal, "The larger, or NaN. A tie shares the slope.")
@@ -220,7 +220,7 @@ def _rounding(primitive: Builtin, doc: str) -> Unary:
         x = operand(primitive.name, x)
         return x if x.type.kind in dtypes.BITS else primitive(x)
 
-    return _named(function, primitive.name, doc)
+    return named(function, primitive.name, doc)
 
 
 floor = _rounding(arithmetic.floor, "Round down. Integers stay as they are.")

@@ -1,7 +1,7 @@
 """Reading and updating parts of an array: `x[i]`, `x.at[i]`, and the take and put families."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from funtensor.core import dtypes
@@ -29,6 +29,7 @@ from funtensor.numpy.subscripts import (
     read_subscript,
     resolved,
 )
+from funtensor.primitives.checks import ensure
 from funtensor.primitives.elementwise import converted, select
 from funtensor.primitives.indexing import gather, scatter
 from funtensor.primitives.shapes import (
@@ -87,7 +88,7 @@ def getitem(
     return transposed(result, subscript.placement(indices[0].ndim, result.ndim))
 
 
-_COMBINED = {
+_COMBINED: dict[str, Callable[[Array, Array], Array]] = {
     "set": lambda old, new: new,
     "add": elementwise.add,
     "subtract": elementwise.subtract,
@@ -100,7 +101,7 @@ _COMBINED = {
 _KIND_RANK = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}
 
 
-def _storable(name: str, values: Any, x: Array) -> Array:
+def storable(name: str, values: Any, x: Array) -> Array:
     """The values in the dtype of x, unless that would drop fractions or imaginary parts."""
     values = asarray(values) if isinstance(values, list | tuple) else values
     dtype = common_dtype(name, [values])[0]
@@ -169,7 +170,7 @@ def update(
     name = f"at[].{how}"
     one_of(name, "mode", mode, MODES)
     x = inexact(name, x) if how == "divide" else x
-    values = _storable(name, values, x)
+    values = storable(name, values, x)
     subscript = read_subscript(x.shape, index, mode, wrap_negative_indices)
     picks = [pick.array for pick in subscript.picks]
     if not picks:
@@ -190,7 +191,7 @@ def update(
     return subscript.with_view(x, transposed(view, inverse(order)))
 
 
-def _positions(name: str, indices: Any, axis: int, size: int, mode: str | None) -> Array:
+def positions_by_mode(name: str, indices: Any, axis: int, size: int, mode: str | None) -> Array:
     """Indices by the rules of `take`: "clip" sends negative ones to 0, and there is "wrap"."""
     one_of(name, "mode", mode, (*MODES, "wrap"))
     index = index_array(indices)
@@ -200,6 +201,16 @@ def _positions(name: str, indices: Any, axis: int, size: int, mode: str | None) 
         index = index if index.dtype == dtypes.uint64 else converted(index, dtypes.int64)
         return converted(index % size, dtypes.int64) if size else resolved(index, axis, 0, None)
     return resolved(index, axis, size, mode, wrap=mode != "clip")
+
+
+def within(name: str, numbers: Any, count: int, mode: str) -> Array:
+    """Numbers from 0 up to `count`, which do not count from the end. Others raise ValueError."""
+    if mode != "raise":
+        return positions_by_mode(name, numbers, 0, count, mode)
+    index = index_array(numbers)
+    inside = (index >= 0) & (index < count)
+    ensure(inside, ValueError, f"{name}: {{}} is not from 0 up to {count}", index)
+    return converted(index, dtypes.int64)
 
 
 def take(
@@ -218,7 +229,7 @@ def take(
     """
     no_out("take", out)
     x, axis = operand_and_axis("take", a, axis)
-    index = _positions("take", indices, axis, x.shape[axis], mode)
+    index = positions_by_mode("take", indices, axis, x.shape[axis], mode)
     result = _gathered(moved(x, axis, 0), [index], 0, mode, fill_value)
     rest = range(index.ndim, result.ndim)
     return transposed(result, [*rest[:axis], *range(index.ndim), *rest[axis:]])
@@ -276,7 +287,7 @@ def put_along_axis(
         raise located(ShapeError, f"{name}: the indices have more rows than shape {x.shape}")
     last = x.ndim - 1
     shape = (*index.shape[:axis], index.shape[-1], *index.shape[axis:-1])
-    new = moved(_assigned(name, _storable(name, values, x), shape), axis, last)
+    new = moved(_assigned(name, storable(name, values, x), shape), axis, last)
     return reshaped(
         moved(scattered(rows, new, [index], "set", last, False), last, axis), original.shape
     )
@@ -286,7 +297,10 @@ def put(a: ArrayLike, ind: Any, v: Any, mode: str | None = None, *, inplace: boo
     """A copy with `v`, repeated as needed, at flat indices. It needs `inplace=False`."""
     _not_in_place("put", inplace)
     x = operand("put", a)
-    index, values = _positions("put", ind, 0, x.size, mode).ravel(), _storable("put", v, x).ravel()
+    index, values = (
+        positions_by_mode("put", ind, 0, x.size, mode).ravel(),
+        storable("put", v, x).ravel(),
+    )
     if not values.size:
         return x
     if values.size != index.size:

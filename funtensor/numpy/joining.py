@@ -9,7 +9,15 @@ from funtensor.core.array import Array, ArrayLike, Axes
 from funtensor.core.concrete import literal
 from funtensor.core.errors import ShapeError, located
 from funtensor.core.trace import Tracer
-from funtensor.numpy.arguments import integer, integers, no_out, one_axis, operand, with_rank
+from funtensor.numpy.arguments import (
+    integer,
+    integers,
+    is_several,
+    no_out,
+    one_axis,
+    operand,
+    with_rank,
+)
 from funtensor.numpy.promotion import cast, promote
 from funtensor.numpy.shapes import atleast_3d, ravel, with_leading_axes
 from funtensor.primitives import slicing
@@ -120,7 +128,7 @@ def unstack(x: ArrayLike, /, *, axis: int = 0) -> tuple[Array, ...]:
 def _split(name: str, x: Array, cuts: Cuts, axis: int, evenly: bool = True) -> list[Array]:
     axis = one_axis(name, axis, x.ndim)
     size = x.shape[axis]
-    if isinstance(cuts, Sequence) or getattr(cuts, "ndim", 0):
+    if is_several(cuts):
         ends = [0, *integers(name, "a position", cuts), size]
     else:
         count = integer(name, "the number of sections", cuts)
@@ -163,7 +171,7 @@ def roll(a: ArrayLike, shift: Any, axis: Axes = None) -> Array:
     x = operand("roll", a)
     if axis is None:
         return reshaped(roll(ravel(x), shift, 0), x.shape)
-    shifts = list(shift) if isinstance(shift, Sequence) or getattr(shift, "ndim", 0) else [shift]
+    shifts = list(shift) if is_several(shift) else [shift]
     axes = [one_axis("roll", k, x.ndim) for k in integers("roll", "an axis", axis)]
     if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
         raise located(ShapeError, f"roll: cannot pair {len(shifts)} shifts with axes {axis}")

@@ -33,7 +33,7 @@ __all__ += ["size", "squeeze", "swapaxes", "tile", "transpose"]
 
 def shape(a: Any) -> Shape:
     """The size of each axis."""
-    return np.shape(a)
+    return tuple(np.shape(a))
 
 
 def ndim(a: Any) -> int:

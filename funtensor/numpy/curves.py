@@ -1,0 +1,172 @@
+"""Functions given by a vector: interpolation, polynomials and convolution."""
+
+from typing import Any
+
+from funtensor.core import dtypes
+from funtensor.core.array import Array, ArrayLike
+from funtensor.core.errors import ShapeError, located
+from funtensor.numpy import elementwise as ew
+from funtensor.numpy.arguments import as_shape, one_of, operand, widened, with_rank
+from funtensor.numpy.elementwise import where
+from funtensor.numpy.joining import concatenate
+from funtensor.numpy.padding import pad
+from funtensor.numpy.products import factors, finished
+from funtensor.numpy.promotion import common_dtype, common_shape, promote
+from funtensor.numpy.running import cumulative_prod
+from funtensor.numpy.shapes import with_leading_axes
+from funtensor.numpy.sorting import argsort, searchsorted
+from funtensor.primitives.checks import ensure
+from funtensor.primitives.elementwise import converted
+from funtensor.primitives.indexing import gather
+from funtensor.primitives.shapes import filled, iota, spread, stretched
+
+__all__ = ["convolve", "correlate", "interp", "polyadd", "polyder", "polymul", "polysub", "polyval"]
+__all__ += ["vander"]
+
+
+def interp(
+    x: ArrayLike,
+    xp: ArrayLike,
+    fp: ArrayLike,
+    left: ArrayLike | str | None = None,
+    right: ArrayLike | str | None = None,
+    period: ArrayLike | None = None,
+) -> Array:
+    """The polyline through the points (xp, fp) at x. Unless there is a period, xp must rise.
+
+    Beyond the ends it is `left` and `right`: a value, "extrapolate", or by default the end's own.
+    """
+    dtype, weak = common_dtype("interp", [x, xp, fp])
+    x, xp = map(widened, promote("interp", x, xp, inexact=True))
+    fp = widened(converted(operand("interp", fp), dtypes.inexact_of(dtype), weak))
+    if xp.ndim != 1 or xp.shape != fp.shape or not xp.size or x.type.kind == "c":
+        raise located(ShapeError, f"interp: {xp.type} and {fp.type} are not the points of a curve")
+    if period is not None:
+        period = abs(converted(operand("interp", period), x.dtype, weak=True))
+        ensure(period != 0, ValueError, "interp: the period cannot be zero")
+        order = argsort(xp % period)
+        x, xp, fp = x % period, gather(xp % period, order, batch=0), gather(fp, order, batch=0)
+        xp, fp = concatenate([xp[-1:] - period, xp, xp[:1] + period]), pad(fp, 1, "wrap")
+    ensure(
+        ~(xp[1:] < xp[:-1]), ValueError, "interp: xp must rise, but {} follows {}", xp[1:], xp[:-1]
+    )
+    low = searchsorted(xp[1:-1], x, "right")
+    high = low + min(1, len(xp) - 1)
+    (x0, x1), (y0, y1) = ([gather(v, i, batch=0) for i in (low, high)] for v in (xp, fp))
+    slope = where(x0 == x1, 0, (y1 - y0) / (x1 - x0))
+    # From the nearer end, so that the curve passes exactly through its points.
+    near, base = where(x < x1, x0, x1), where(x < x1, y0, y1)
+    result = where(ew.isfinite(slope) | (x != near), base + slope * (x - near), base)
+    for outside, value, end in ((x < xp[0], left, fp[0]), (x > xp[-1], right, fp[-1])):
+        if isinstance(value, str):
+            one_of("interp", "a word for an end", value, ["extrapolate"])
+        else:
+            result = where(outside, end if value is None else value, result)
+    return converted(result, dtypes.inexact_of(dtype), weak)
+
+
+def polyval(p: ArrayLike, x: ArrayLike) -> Array:
+    """The polynomial with coefficients p, highest power first, at x."""
+    p, model = promote("polyval", with_rank("polyval", p, 1), x, inexact=True)
+    shape, x = common_shape("polyval", [p.shape[1:], model.shape]), widened(model)
+    result = widened(p[0]) if len(p) else filled(0, (), x.dtype)
+    for coefficient in widened(p[1:]):
+        result = result * x + coefficient
+    return stretched(converted(result, model.dtype, p.type.weak and model.type.weak), shape)
+
+
+def _coefficients(name: str, *polynomials: ArrayLike) -> list[Array]:
+    vectors = [with_leading_axes(with_rank(name, p, 0, 1), 1) for p in polynomials]
+    return [pad(p, (max(map(len, vectors)) - len(p), 0)) for p in vectors]
+
+
+def polyadd(a1: ArrayLike, a2: ArrayLike) -> Array:
+    """The coefficients of the sum of two polynomials."""
+    return ew.add(*_coefficients("polyadd", a1, a2))
+
+
+def polysub(a1: ArrayLike, a2: ArrayLike) -> Array:
+    """The coefficients of the difference of two polynomials."""
+    return ew.subtract(*_coefficients("polysub", a1, a2))
+
+
+def polymul(a1: ArrayLike, a2: ArrayLike) -> Array:
+    """The coefficients of the product of two polynomials. Leading zeros stay."""
+    return convolve(a1, a2)
+
+
+def polyder(p: ArrayLike, m: int = 1) -> Array:
+    """The coefficients of the m-th derivative of a polynomial."""
+    (p,) = promote("polyder", with_rank("polyder", p, 1, 1), inexact=True)
+    for _ in range(min(*as_shape("polyder", m), len(p))):
+        p = p[:-1] * (iota(size=len(p) - 1) + 1)[::-1]
+    return p
+
+
+def vander(x: ArrayLike, N: int | None = None, increasing: bool = False) -> Array:
+    """The powers of a vector [n] from N - 1 down to 0, as columns: [n, N]."""
+    x = with_rank("vander", x, 1, 1)
+    (count,) = as_shape("vander", len(x) if N is None else N)
+    repeated = spread(x, (len(x), max(count - 1, 0)))
+    powers = cumulative_prod(repeated, axis=1, include_initial=True)[:, :count]
+    return powers if increasing else powers[:, ::-1]
+
+
+def _convolved(name: str, a: Any, v: Any, mode: str, precision: Any, preferred: Any) -> Array:
+    one_of(name, "mode", mode, ("full", "same", "valid"))
+    vectors = [with_leading_axes(with_rank(name, x, 0, 1), 1) for x in (a, v)]
+    (x, y), dtype = factors(name, vectors, precision, preferred)
+    if not x.size or not y.size:
+        raise located(
+            ShapeError, f"{name}: the vectors cannot be empty, but are {x.shape} and {y.shape}"
+        )
+    # NumPy centres "same" before it reverses the result of swapped operands.
+    swapped = name == "correlate" and len(x) < len(y)
+    y = y[::-1].conj() if name == "correlate" else y
+    short, long = sorted((x, y), key=len)
+    n, m = len(long), len(short)
+    first = {"full": 0, "same": (m - 1 + swapped) // 2, "valid": m - 1}[mode]
+    count = {"full": n + m - 1, "same": n, "valid": n - m + 1}[mode]
+    return finished(_full(widened(long), widened(short))[first : first + count], dtype)
+
+
+_BLOCK = 64  # shifted copies of the longer vector that are in memory at once
+
+
+def _full(long: Array, short: Array) -> Array:
+    """No product is with a padding zero, which would turn an infinity into NaN."""
+    total = filled(0, (len(long) + len(short) - 1,), long.dtype, weak=True)
+    for start in range(0, len(short), _BLOCK):
+        rows = short[start : start + _BLOCK, None] * long
+        # Read with a row length one short of the true one, each row moves along by its number.
+        m, width = len(rows), len(rows) + len(long) - 1
+        skewed = pad(rows, [(0, 0), (0, m)]).ravel()[: m * width].reshape(m, width)
+        total += pad(skewed.sum(0, promote_integers=False), (start, len(short) - start - m))
+    return total
+
+
+def convolve(
+    a: ArrayLike,
+    v: ArrayLike,
+    mode: str = "full",
+    *,
+    precision: Any = None,
+    preferred_element_type: Any = None,
+) -> Array:
+    """The convolution of vectors [n] and [m], n >= m or swapped.
+
+    Its length is n + m - 1 in mode "full", n in "same", and n - m + 1 in "valid".
+    """
+    return _convolved("convolve", a, v, mode, precision, preferred_element_type)
+
+
+def correlate(
+    a: ArrayLike,
+    v: ArrayLike,
+    mode: str = "valid",
+    *,
+    precision: Any = None,
+    preferred_element_type: Any = None,
+) -> Array:
+    """The sums of a[i + k] * conj(v[i]): `convolve` with v reversed and conjugated."""
+    return _convolved("correlate", a, v, mode, precision, preferred_element_type)

@@ -1,0 +1,212 @@
+"""Arrays as sets. Results are sorted, and take `size` under jit, as in `selecting`."""
+
+import math
+from typing import Any, NamedTuple
+
+from funtensor.core import dtypes
+from funtensor.core.array import Array, ArrayLike
+from funtensor.numpy import reductions
+from funtensor.numpy.arguments import as_shape, one_of, operand, operand_and_axis
+from funtensor.numpy.elementwise import isnan, where
+from funtensor.numpy.indexing import take
+from funtensor.numpy.joining import concatenate
+from funtensor.numpy.promotion import cast, promote
+from funtensor.numpy.running import cumsum, diff
+from funtensor.numpy.selecting import true_positions
+from funtensor.numpy.sorting import argsort, lexsort, searchsorted, sort
+from funtensor.primitives.indexing import gather
+from funtensor.primitives.shapes import filled, iota, moved, reshaped, spread
+
+__all__ = ["intersect1d", "isin", "setdiff1d", "setxor1d", "union1d", "unique", "unique_all"]
+__all__ += ["unique_counts", "unique_inverse", "unique_values"]
+
+
+def _runs(x: Array, equal_nan: bool = True) -> tuple[Array, Array]:
+    """The order that sorts the slices of x, and which in that order start a run of equal ones."""
+    rows = reshaped(x, (len(x), math.prod(x.shape[1:])))
+    if not rows.size:
+        return iota(size=len(x)), iota(size=len(x)) == 0
+    order = argsort(x) if x.ndim == 1 else lexsort(rows.T[::-1])
+    rows = gather(rows, order, batch=0)
+    differs = rows[1:] != rows[:-1]
+    if equal_nan and x.type.kind in dtypes.INEXACT:
+        differs &= ~(isnan(rows[1:]) & isnan(rows[:-1]))
+    return order, concatenate([filled(True, (1,), dtypes.bool_), reductions.any(differs, 1)])
+
+
+def _padded(x: Array, positions: Array, size: int | None, fill_value: Any) -> Array:
+    """The slices at some positions. Past the end comes `fill_value`, or the first one again."""
+    values = gather(x, positions, batch=0)
+    if size is None:
+        return values
+    fill = values[:1] if fill_value is None else cast(fill_value, x.dtype, weak=True)
+    return where(spread(positions < len(x), values.shape), values, fill)
+
+
+def unique(
+    ar: ArrayLike,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: int | None = None,
+    *,
+    equal_nan: bool = True,
+    size: int | None = None,
+    fill_value: ArrayLike | None = None,
+    sorted: bool = True,
+) -> Any:
+    """The distinct elements, or distinct slices along an axis, in order.
+
+    On request a tuple, with the first index of each, the indices that rebuild `ar` from them, and
+    their counts. Padding repeats the smallest unless `fill_value` is given, and has count 0.
+    """
+    original = operand("unique", ar)
+    x, along = operand_and_axis("unique", original, axis)
+    x = moved(x, along, 0)
+    order, starts_run = _runs(x, equal_nan)
+    # One start more than is returned marks the end of the last run.
+    if size is None:
+        bounds = concatenate([true_positions("unique", starts_run, None), len(x)], axis=None)
+    else:
+        bounds = true_positions("unique", starts_run, as_shape("unique", size)[0] + 1)
+    starts = bounds[:-1]
+    results = [moved(_padded(gather(x, order, batch=0), starts, size, fill_value), 0, along)]
+    if return_index:
+        results.append(_padded(order, starts, size, None))
+    if return_inverse:
+        inverse = order.at[order].set(cumsum(starts_run) - 1, mode="promise_in_bounds")
+        results.append(reshaped(inverse, original.shape) if axis is None else inverse)
+    if return_counts:
+        results.append(diff(bounds))
+    return tuple(results) if len(results) > 1 else results[0]
+
+
+class UniqueAll(NamedTuple):
+    values: Array
+    indices: Array
+    inverse_indices: Array
+    counts: Array
+
+
+class UniqueCounts(NamedTuple):
+    values: Array
+    counts: Array
+
+
+class UniqueInverse(NamedTuple):
+    values: Array
+    inverse_indices: Array
+
+
+def unique_all(x: ArrayLike, /, *, size: int | None = None, fill_value: Any = None) -> UniqueAll:
+    """Everything that `unique` can return. Here each NaN is distinct."""
+    return UniqueAll(
+        *unique(x, True, True, True, equal_nan=False, size=size, fill_value=fill_value)
+    )
+
+
+def unique_counts(
+    x: ArrayLike, /, *, size: int | None = None, fill_value: Any = None
+) -> UniqueCounts:
+    """The distinct elements and how often each occurs. Each NaN is distinct."""
+    return UniqueCounts(
+        *unique(x, False, False, True, equal_nan=False, size=size, fill_value=fill_value)
+    )
+
+
+def unique_inverse(
+    x: ArrayLike, /, *, size: int | None = None, fill_value: Any = None
+) -> UniqueInverse:
+    """The distinct elements, and the indices that rebuild x. Each NaN is distinct."""
+    return UniqueInverse(*unique(x, False, True, equal_nan=False, size=size, fill_value=fill_value))
+
+
+def unique_values(x: ArrayLike, /, *, size: int | None = None, fill_value: Any = None) -> Array:
+    """The distinct elements. Each NaN is distinct."""
+    values: Array = unique(x, equal_nan=False, size=size, fill_value=fill_value)
+    return values
+
+
+def isin(
+    element: ArrayLike,
+    test_elements: ArrayLike,
+    assume_unique: bool = False,
+    invert: bool = False,
+    *,
+    method: str = "auto",
+) -> Array:
+    """Whether each element is among the test elements. All of JAX's methods give this result."""
+    one_of("isin", "method", method, ("auto", "compare_all", "binary_search", "sort"))
+    x, table = operand("isin", element), sort(operand("isin", test_elements), axis=None)
+    if not table.size:
+        return filled(invert, x.shape, dtypes.bool_)
+    nearest = take(table, searchsorted(table, x), mode="clip")
+    return nearest != x if invert else nearest == x
+
+
+def _distinct(x: Array, equal_nan: bool = True) -> tuple[Array, Array, Array]:
+    """The elements in order, their positions in x, and which are the first of their value."""
+    order, starts_run = _runs(x.ravel(), equal_nan)
+    return gather(x.ravel(), order, batch=0), order, starts_run
+
+
+def union1d(
+    ar1: ArrayLike, ar2: ArrayLike, *, size: int | None = None, fill_value: Any = None
+) -> Array:
+    """The distinct elements that are in either."""
+    values, _, first = _distinct(concatenate([ar1, ar2], axis=None))
+    return _padded(values, true_positions("union1d", first, size), size, fill_value)
+
+
+def setdiff1d(
+    ar1: ArrayLike,
+    ar2: ArrayLike,
+    assume_unique: bool = False,
+    *,
+    size: int | None = None,
+    fill_value: Any = None,
+) -> Array:
+    """The distinct elements of `ar1` that are not in `ar2`. `assume_unique` keeps their order."""
+    values = operand("setdiff1d", ar1).ravel()
+    if assume_unique:
+        keep = isin(values, ar2, invert=True)
+    else:
+        values, _, first = _distinct(values)
+        keep = first & isin(values, ar2, invert=True)
+    return _padded(values, true_positions("setdiff1d", keep, size), size, fill_value)
+
+
+def setxor1d(
+    ar1: ArrayLike,
+    ar2: ArrayLike,
+    assume_unique: bool = False,
+    *,
+    size: int | None = None,
+    fill_value: Any = None,
+) -> Array:
+    """The distinct elements that are in just one of the two."""
+    values, _, first = _distinct(concatenate([ar1, ar2], axis=None))
+    keep = first & ~(isin(values, ar1) & isin(values, ar2))
+    return _padded(values, true_positions("setxor1d", keep, size), size, fill_value)
+
+
+def intersect1d(
+    ar1: ArrayLike,
+    ar2: ArrayLike,
+    assume_unique: bool = False,
+    return_indices: bool = False,
+    *,
+    size: int | None = None,
+    fill_value: Any = None,
+) -> Any:
+    """The distinct elements that are in both, and on request their first flat index in each."""
+    x, y = promote("intersect1d", ar1, ar2)
+    (values, order, first), (table, table_order, _) = _distinct(x), _distinct(y)
+    places = searchsorted(table, values)
+    shared = first & (places < len(table)) & (gather(table, places, batch=0) == values)
+    positions = true_positions("intersect1d", shared, size)
+    common = _padded(values, positions, size, fill_value)
+    if not return_indices:
+        return common
+    sources = order, gather(table_order, places, batch=0)
+    return common, *[_padded(source, positions, size, None) for source in sources]
