@@ -59,7 +59,8 @@ def _threefry(key: NDArray, counter: NDArray) -> NDArray:
     for start in range(0, result.size, _BLOCK):
         block = slice(start, start + _BLOCK)
         k, x = (v[block] if v.ndim else v for v in flat)
-        x0, x1 = _rounds(*[v.astype(_WORD) for v in (k >> 32, k, x >> 32, x)])
+        k0, k1, x0, x1 = (v.astype(_WORD) for v in (k >> 32, k, x >> 32, x))
+        x0, x1 = _rounds(k0, k1, x0, x1)
         result.reshape(-1)[block] = x0.astype(np.uint64) << 32 | x1
     return result
 
