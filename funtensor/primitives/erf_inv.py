@@ -3,6 +3,8 @@
 import functools
 import math
 
+import numpy as np
+
 from funtensor.core import dtypes
 from funtensor.core.scalar import Builder, Scalar
 from funtensor.primitives import approximations
@@ -68,7 +70,7 @@ def _erf_inv_scalar(b: Builder, x: Scalar) -> Scalar:
 
 erf_inv = Elementwise(
     "erf_inv",
-    _scipy("erfinv"),
+    lambda x: np.copysign(_scipy("erfinv")(x), x),  # SciPy loses the sign of zero
     dtypes.FLOATS,
     lambda y, x: math.sqrt(math.pi) / 2 * exp(y * y),
     scalar=_erf_inv_scalar,

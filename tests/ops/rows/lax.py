@@ -157,7 +157,7 @@ ROWS = [
     Row(
         "lax.erf_inv",
         UNIT,
-        ref=lambda x: scipy.special.erfinv(x.astype(np.float64)).astype(x.dtype),
+        ref=lambda x: np.copysign(scipy.special.erfinv(x.astype(np.float64)).astype(x.dtype), x),
         dtypes=FLOATS,
         match="ulps",
         exhaustive=True,
