@@ -90,7 +90,7 @@ class Index(NamedTuple):
     terms: tuple[tuple[Expr, int], ...] = ()
 
     def stride(self, axis: int) -> int:
-        return next((step for term, step in self.terms if term is AXES[axis]), 0)
+        return sum(step for term, step in self.terms if term.kind == "axis" and term.detail == axis)
 
     @property
     def computed_axes(self) -> int:
