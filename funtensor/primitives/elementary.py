@@ -13,15 +13,17 @@ from funtensor.core.primitive import Rule
 from funtensor.primitives import approximations
 from funtensor.primitives.elementwise import Elementwise, like, scale, select
 
-_POLYNOMIAL = 16  # cycles for one vector
-
 
 def _function(
-    name: str, *partials: Rule, implementation: Rule | None = None, kinds: str = INEXACT
+    name: str,
+    *partials: Rule,
+    implementation: Rule | None = None,
+    kinds: str = INEXACT,
+    cost: int = 11,
 ) -> Elementwise:
     scalar = getattr(approximations, name)
     implementation = implementation or getattr(np, name)
-    return Elementwise(name, implementation, kinds, *partials, scalar=scalar, cost=_POLYNOMIAL)
+    return Elementwise(name, implementation, kinds, *partials, scalar=scalar, cost=cost)
 
 
 def _scipy(name: str) -> Rule:
@@ -44,7 +46,7 @@ sqrt = Elementwise(
 )
 cbrt = _function("cbrt", lambda y, x: (1 / 3) / (y * y), kinds=FLOATS)
 
-exp = _function("exp", lambda y, x: y)
+exp = _function("exp", lambda y, x: y, cost=9)
 exp2 = _function("exp2", lambda y, x: math.log(2) * y)
 expm1 = _function("expm1", lambda y, x: exp(x))
 log = _function("log", lambda y, x: 1 / x)
@@ -87,18 +89,33 @@ def _logistic(x: NDArray) -> Any:
     return np.maximum(small, x >= 0) / (1 + small)
 
 
+def _logistic_slope(x: NDArray) -> Any:
+    small = np.exp(-np.abs(x))
+    return small / (1 + small * (2 + small))
+
+
 logistic = _function(
-    "logistic", lambda y, x: 0.25 * sech_squared(0.5 * x), implementation=_logistic, kinds=FLOATS
+    "logistic", lambda y, x: logistic_slope(x), implementation=_logistic, kinds=FLOATS
+)
+logistic_slope: Elementwise = _function(
+    "logistic_slope", lambda y, x: -y * tanh(0.5 * x), implementation=_logistic_slope, kinds=FLOATS
 )
 
-
-def _weight(x: Array, y: Array) -> Array:
-    """The share of exp(x) in exp(x) + exp(y). Equal infinities share evenly."""
-    return logistic(select((x == y) & (abs(x) == math.inf), like(x, 0), x - y))
-
-
+# gap(x, y): x - y, but zero between equal infinities, which then share a logaddexp evenly.
+gap = _function(
+    "gap",
+    lambda _, x, y: like(x, 1),
+    lambda _, x, y: like(x, -1),
+    implementation=lambda x, y: np.where(x == y, np.zeros((), x.dtype), x - y),
+    kinds=FLOATS,
+    cost=2,
+)
 logaddexp = _function(
-    "logaddexp", lambda _, x, y: _weight(x, y), lambda _, x, y: _weight(y, x), kinds=FLOATS
+    "logaddexp",
+    lambda _, x, y: logistic(gap(x, y)),
+    lambda _, x, y: logistic(-gap(x, y)),
+    kinds=FLOATS,
+    cost=16,
 )
 
 

@@ -126,6 +126,16 @@ FUNCTIONS = [
         dtypes=FLOATS,
     ),
     Row("logistic", X, ours=elementary.logistic, ref=scipy.special.expit, dtypes=FLOATS),
+    Row(
+        "logistic_slope",
+        X,
+        ours=elementary.logistic_slope,
+        ref=lambda x: scipy.special.expit(x) * scipy.special.expit(-x),
+        dtypes=FLOATS,
+    ),
+    Row(
+        "gap", X, X, ours=elementary.gap, ref=lambda x, y: np.where(x == y, 0, x - y), dtypes=FLOATS
+    ),
     Row("erf", X, ours=elementary.erf, ref=scipy.special.erf, dtypes=FLOATS, match="ulps"),
     Row("erfc", X, ours=elementary.erfc, ref=scipy.special.erfc, dtypes=FLOATS),
 ]
