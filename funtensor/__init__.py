@@ -9,6 +9,9 @@ from funtensor.core.errors import ConcretizationError, LeakedTracerError, ShapeE
 from funtensor.core.ir import Program, Var
 from funtensor.core.primitive import Primitive
 from funtensor.core.types import ArrayType
+from funtensor.transforms.callback import pure_callback
+from funtensor.transforms.checkpoint import checkpoint
+from funtensor.transforms.custom import custom_jvp, custom_vjp
 from funtensor.transforms.derivatives import (
     grad,
     jvp,
@@ -19,7 +22,7 @@ from funtensor.transforms.derivatives import (
     vjp,
 )
 from funtensor.transforms.jacobians import hessian, jacfwd, jacrev
-from funtensor.transforms.jit import eval_shape, jit, make_ir
+from funtensor.transforms.jit import disable_jit, eval_shape, jit, make_ir
 from funtensor.transforms.vmap import vmap
 
 __version__ = "0.1.0"
@@ -35,7 +38,11 @@ __all__ = [
     "ShapeError",
     "Var",
     "block_until_ready",
+    "checkpoint",
+    "custom_jvp",
+    "custom_vjp",
     "default_float",
+    "disable_jit",
     "eval_shape",
     "get_default_float",
     "grad",
@@ -52,7 +59,9 @@ __all__ = [
     "nn",
     "numpy",
     "ops",
+    "pure_callback",
     "random",
+    "remat",
     "set_default_float",
     "stop_gradient",
     "tree",
@@ -66,6 +75,7 @@ _T = TypeVar("_T")
 
 ShapeDtypeStruct = ArrayType
 jacobian = jacrev
+remat = checkpoint
 
 
 def block_until_ready(x: _T) -> _T:

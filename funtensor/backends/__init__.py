@@ -2,6 +2,7 @@
 
 from funtensor.backends.executable import Executable
 from funtensor.backends.straight import StraightLine
+from funtensor.compiler.passes import simplified
 from funtensor.core.cache import Cache
 from funtensor.core.ir import Program, cached_by_program, fingerprint
 
@@ -14,13 +15,14 @@ _by_fingerprint: Cache[Executable] = Cache(_EXECUTABLES)
 @cached_by_program
 def compiled(program: Program, backend: str) -> Executable:
     """The executable of a program, shared with any equal program that was compiled lately."""
-    key = backend, fingerprint(program)
-    return _by_fingerprint.get(key) or _by_fingerprint.put(key, _compile(program, backend))
+    simple = simplified(program, for_kernels=backend != "numpy")
+    key = backend, fingerprint(simple), tuple(program.output_types)
+    return _by_fingerprint.get(key) or _by_fingerprint.put(key, _compile(simple, program, backend))
 
 
-def _compile(program: Program, backend: str) -> Executable:
+def _compile(simple: Program, program: Program, backend: str) -> Executable:
     if backend == "numpy":
-        return StraightLine(program)
+        return StraightLine(simple, program.output_types)
     from funtensor.backends.cpu.native import Native  # loads LLVM
 
-    return Native(program)
+    return Native(simple, program.output_types)

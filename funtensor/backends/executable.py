@@ -20,8 +20,9 @@ class Executable:
     # right type that the backend can read as it is. It is the whole of a quick call.
     attempt: Callable[..., Sequence[Concrete] | None]
 
-    def __init__(self, program: Program) -> None:
-        self.input_types, self.output_types = program.input_types, program.output_types
+    def __init__(self, program: Program, output_types: Sequence[ArrayType]) -> None:
+        """The program is simplified, and so no longer knows which of its results are weak."""
+        self.input_types, self.output_types = program.input_types, output_types
 
     def __call__(self, *operands: Any) -> Sequence[Concrete]:
         """Run on arrays of the input types, however they are laid out."""

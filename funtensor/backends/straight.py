@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 
 from funtensor.backends.executable import Executable
-from funtensor.compiler.simplify import simplify
+from funtensor.backends.python_loops import CONTROL_FLOW
 from funtensor.core.concrete import Concrete, NDArray, quiet
 from funtensor.core.errors import GENERATED, replayed_source
 from funtensor.core.ir import Atom, Program, Var
+from funtensor.core.types import ArrayType
 
 _serial = itertools.count()
 
@@ -45,7 +46,10 @@ def array_function(program: Program) -> Callable[..., Sequence[NDArray]]:
     lines = [f"def program({define(program.inputs)}):"]
     for i, equation in enumerate(program.equations):
         primitive = equation.primitive
-        run = primitive.prepare([x.type for x in equation.inputs], equation.params)[1]
+        if primitive in CONTROL_FLOW:
+            run = CONTROL_FLOW[primitive](array_function, **equation.params)
+        else:
+            run = primitive.prepare([x.type for x in equation.inputs], equation.params)[1]
         label = (
             primitive.name if primitive.name.isascii() and primitive.name.isidentifier() else "op"
         )
@@ -71,9 +75,9 @@ def array_function(program: Program) -> Callable[..., Sequence[NDArray]]:
 
 
 class StraightLine(Executable):
-    def __init__(self, program: Program) -> None:
-        super().__init__(program)
-        self._function = array_function(simplify(program))
+    def __init__(self, program: Program, output_types: Sequence[ArrayType]) -> None:
+        super().__init__(program, output_types)
+        self._function = array_function(program)
         self.attempt = self._attempt
 
     def _attempt(self, *operands: Any) -> list[Concrete] | None:

@@ -5,8 +5,10 @@ Equal expressions are one object, so shared work is found by identity.
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Container, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,6 +58,8 @@ class Expr:
     - "clamp": its argument, kept between 0 and a limit; that limit.
     - "fma": `args[0] * args[1] + args[2]`.
     - "apply": a scalar rule; (primitive, its parameters as pairs).
+    - "loop": a loop in each lane, started from its arguments; (LaneLoop, the most turns).
+    - "pick": a result of such a loop; 0 for whether it is unfinished, and from 1 its state.
     """
 
     __slots__ = ("args", "axes", "detail", "dtype", "kind", "serial")
@@ -75,6 +79,8 @@ class Expr:
     @property
     def cost(self) -> int:
         if self.kind == "apply":
+            return int(self.detail[0].cost)
+        if self.kind == "loop":
             return int(self.detail[0].cost)
         return int(self.kind not in ("axis", "constant"))
 
@@ -143,6 +149,21 @@ def reachable(roots: Iterable[Expr], known: Container[Expr] = ()) -> set[Expr]:
 def in_order(nodes: Iterable[Expr]) -> list[Expr]:
     """Each expression after its arguments."""
     return sorted(nodes, key=lambda node: node.serial)
+
+
+@dataclass(frozen=True, eq=False)
+class LaneLoop:
+    """`state = updates` while `test`. They are expressions of their own, over `fixed` and `state`."""
+
+    fixed: tuple[Expr, ...]
+    state: tuple[Expr, ...]
+    test: Expr
+    updates: tuple[Expr, ...]
+    places: tuple[tuple[int, int], ...]  # the operand and the element that each of those starts as
+
+    @functools.cached_property
+    def cost(self) -> int:
+        return 1 + sum(node.cost for node in reachable([self.test, *self.updates]))
 
 
 class Graph:

@@ -25,8 +25,11 @@ Statement = Callable[[Point], Store]
 class Fusion:
     """The lowering of one program into one block."""
 
-    def __init__(self, graph: Graph, program: Program, in_loop: bool) -> None:
+    def __init__(
+        self, graph: Graph, program: Program, in_loop: bool, outside_loop: "Fusion | None" = None
+    ) -> None:
         self.graph, self.program, self.in_loop = graph, program, in_loop
+        self.outside_loop = outside_loop  # if the program is the body of a loop
         self.block = Block()
         self.values: dict[Var, Value] = {}
         self.users: dict[Var, list[Equation | None]] = defaultdict(list)  # None: it is returned
@@ -86,6 +89,16 @@ class Fusion:
 
         self.block.steps.append(_unrolled(value.shape, range(len(value.shape)), statement))
         return target
+
+    def is_steady(self, value: Value) -> bool:
+        """Whether this is a loop's body, and the value is the same at every turn."""
+        return self.outside_loop is not None and self.block.owned.isdisjoint(value.reads)
+
+    def rearranged(self, value: Value) -> View:
+        """A copy to read from, made before the loop if it can be."""
+        if self.outside_loop is not None and self.is_steady(value):
+            return self.outside_loop.rearranged(value)
+        return self.copied(value)
 
     def in_memory(self, value: Value) -> View:
         return value if isinstance(value, View) else self.copied(value)

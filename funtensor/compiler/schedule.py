@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from funtensor.compiler import lowering_indexed, lowering_products  # noqa: F401  (their rules)
 from funtensor.compiler.copies import drop_copies
 from funtensor.compiler.expressions import Graph
 from funtensor.compiler.fusion import Fusion
 from funtensor.compiler.grouping import group_steps
-from funtensor.compiler.lowering import lower
+from funtensor.compiler.lowering.dispatch import lower
 from funtensor.compiler.memory import Memory
 from funtensor.compiler.merging import drop_dead_stores, merge_nests
 from funtensor.compiler.steps import Block, External, Group, Step

@@ -8,10 +8,11 @@ import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+from funtensor.compiler.trimming import trimmed
 from funtensor.core import dtypes
 from funtensor.core.array import Array
 from funtensor.core.concrete import Literal
-from funtensor.core.ir import Equation, Program, Var, atom_key, params_key, prune
+from funtensor.core.ir import Equation, Program, Var, atom_key, params_key
 from funtensor.core.primitive import Builtin, Params, Primitive
 from funtensor.core.staging import Staged, Staging
 from funtensor.core.trace import EVALUATION
@@ -40,12 +41,19 @@ class Simplifier(Staging):
         self._definitions: dict[Var, Equation] = {}
         self._results: dict[Hashable, Any] = {}
 
-    def simplified(self, program: Program) -> Program:
+    def simplified(self, program: Program, first: Sequence[Array] = ()) -> Program:
+        """`first` is what the first inputs will be given, so that literals can be used here."""
+        arguments: list[Array] = [Staged(self, var) for var in program.inputs]
+        arguments[: len(first)] = [
+            x if isinstance(x, Literal) else v for x, v in zip(first, arguments)
+        ]
         with self:
-            results = program(*[Staged(self, var) for var in program.inputs])
-            outputs = [self.atom(x) for x in results]
+            outputs = [self.atom(x) for x in program(*arguments)]
         closed = Program([*self.captured, *program.inputs], self.equations, outputs)
-        return prune(with_constants(closed, list(self.captured.values())))
+        return trimmed(with_constants(closed, list(self.captured.values())))[0]
+
+    def inner(self, program: Program, first: Sequence[Array] = ()) -> Program:
+        return type(self)().simplified(program, first)
 
     def made_by(self, x: Array, primitive: Primitive) -> tuple[list[Array], Params] | None:
         """The operands and parameters of the equation that defines x, if it is of that kind."""
@@ -101,10 +109,6 @@ class Simplifier(Staging):
                 **params,
             )
         return None
-
-
-def simplify(program: Program) -> Program:
-    return Simplifier().simplified(program)
 
 
 def _number(x: Array) -> Any:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from funtensor.compiler.expressions import Buffer, Expr, Index, reachable
+from funtensor.compiler.expressions import AXES, Buffer, Expr, Index, affine, of, reachable
 from funtensor.core import dtypes
 from funtensor.core.concrete import NDArray
 from funtensor.core.dtypes import DType
@@ -154,6 +154,41 @@ class Matmul(Tileable):
 
 
 @dataclass(eq=False)
+class Walk(Tileable):
+    """A step that goes along axis 1 in order, for each row. Its buffers all have its extents."""
+
+    extents: tuple[int, ...]
+    sources: Sequence[Buffer]
+    targets: Sequence[Buffer]
+    row = 0
+
+    def accesses(self) -> Iterator[Access]:
+        steps = [(of(AXES[k]), math.prod(self.extents[k + 1 :])) for k in range(len(self.extents))]
+        for buffer in (*self.sources, *self.targets):
+            yield Access(buffer, buffer in self.targets, affine(0, steps))
+
+    @property
+    def work(self) -> int:
+        return 16 * math.prod(self.extents)
+
+
+@dataclass(eq=False)
+class Running(Walk):
+    """The running totals of its source."""
+
+    combine: Primitive
+    reverse: bool
+
+
+class Sort(Walk):
+    """The stable order of its unsigned source. After that target come three for scratch."""
+
+    @property
+    def work(self) -> int:
+        return 16 * super().work
+
+
+@dataclass(eq=False)
 class ArrayCall(Step):
     """An equation that is left to its array implementation.
 
@@ -224,3 +259,38 @@ class Group(Step):
         units, spare = divmod(self.rows, self.granule)
         most = -(-units // self.tiles) * self.granule + spare
         return self.rows if self.tiles == 1 else units // self.tiles * self.granule, most
+
+
+@dataclass(eq=False)
+class Loop(Step):
+    """Runs `body` with `control` set to each of `turns`; or for as long as `test` sets it true."""
+
+    body: Block
+    control: Buffer
+    turns: range | None = None
+    test: Block | None = None
+
+    def blocks(self) -> Sequence[Block]:
+        return [self.body] if self.test is None else [self.test, self.body]
+
+    def accesses(self) -> Iterator[Access]:
+        yield Access(self.control, True)
+        for block in self.blocks():
+            yield from block.outside_accesses()
+
+
+@dataclass(eq=False)
+class Branch(Step):
+    """Runs the block that `index` names, or else the last."""
+
+    index: Buffer | None
+    branches: Sequence[Block]
+
+    def blocks(self) -> Sequence[Block]:
+        return self.branches
+
+    def accesses(self) -> Iterator[Access]:
+        if self.index is not None:
+            yield Access(self.index, False)
+        for block in self.branches:
+            yield from block.outside_accesses()

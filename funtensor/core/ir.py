@@ -81,15 +81,27 @@ class Program:
     def effectful(self) -> bool:
         return any(equation.effectful for equation in self.equations)
 
+    def rewired(
+        self, inputs: Sequence[Var] | None = None, outputs: Sequence[Atom] | None = None
+    ) -> Program:
+        """The same equations with other inputs or outputs: fewer, more, or in another order."""
+        inputs = self.inputs if inputs is None else inputs
+        return prune(Program(inputs, self.equations, self.outputs if outputs is None else outputs))
+
     def __call__(self, *arguments: Array) -> list[Array]:
         """Apply the equations under the current trace."""
+        return self.interpret(arguments, lambda e, operands: e.primitive.bind(operands, e.params))
+
+    def interpret(
+        self, arguments: Sequence[Array], apply: Callable[[Equation, list[Array]], Sequence[Array]]
+    ) -> list[Array]:
         values: dict[Var, Array] = dict(zip(self.inputs, arguments, strict=True))
         token = replayed_source.set(None)
         try:
-            for primitive, inputs, outputs, params, source in self.equations:
-                replayed_source.set(source)
-                operands = [values[x] if isinstance(x, Var) else x for x in inputs]
-                values.update(zip(outputs, primitive.bind(operands, params)))
+            for equation in self.equations:
+                replayed_source.set(equation.source)
+                operands = [values[x] if isinstance(x, Var) else x for x in equation.inputs]
+                values.update(zip(equation.outputs, apply(equation, operands)))
         finally:
             replayed_source.reset(token)
         return [values[x] if isinstance(x, Var) else x for x in self.outputs]

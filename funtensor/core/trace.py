@@ -6,7 +6,8 @@ does its work by applying primitives under its parent. The outermost trace evalu
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
@@ -74,6 +75,16 @@ class Evaluation(Trace):
 
 EVALUATION = Evaluation()
 current: ContextVar[Trace] = ContextVar("current_trace", default=EVALUATION)
+
+
+@contextmanager
+def under(trace: Trace) -> Iterator[None]:
+    """Make a trace that is already alive the current one, for a while."""
+    token = current.set(trace)
+    try:
+        yield
+    finally:
+        current.reset(token)
 
 
 class Tracer(Array):

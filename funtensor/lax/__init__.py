@@ -6,8 +6,11 @@ module lists what it exports in its `__all__`.
 
 # ruff: noqa: F403
 from funtensor.lax.aliases import *
+from funtensor.lax.branches import *
+from funtensor.lax.collectives import *
 from funtensor.lax.cumulative import *
 from funtensor.lax.elementwise import *
+from funtensor.lax.loops import *
 from funtensor.lax.ordering import *
 from funtensor.lax.reductions import *
 from funtensor.lax.shapes import *

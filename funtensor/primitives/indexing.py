@@ -92,11 +92,11 @@ class _Scattered(Patch):
     batch: int
 
     @classmethod
-    def total(cls, patches: Sequence[Self], type: ArrayType) -> Array:
+    def total(cls, patches: Sequence[Self], type: ArrayType, onto: Tangent) -> Array:
         alike: dict[tuple[int, int], list[_Scattered]] = defaultdict(list)
         for patch in patches:
             alike[patch.batch, len(patch.indices)].append(patch)
-        result = zeros(type)
+        result = or_zeros(onto, type)
         for (batch, _), group in alike.items():
             operands = [group[0].values, *group[0].indices]
             if len(group) > 1:

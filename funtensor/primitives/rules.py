@@ -70,6 +70,6 @@ class Patch:
     values: Array
 
     @classmethod
-    def total(cls, patches: Sequence[Self], type: ArrayType) -> Array:
-        """The sum of patches of one class, as an array of the given type."""
+    def total(cls, patches: Sequence[Self], type: ArrayType, onto: Tangent) -> Array:
+        """The sum of `onto` and patches of one class, as an array of the given type."""
         raise NotImplementedError

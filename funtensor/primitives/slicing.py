@@ -17,10 +17,13 @@ from funtensor.core.dtypes import ANY
 from funtensor.core.ir import Atom, Var
 from funtensor.core.primitive import Builtin, Rule
 from funtensor.core.types import ArrayType, Shape
+from funtensor.primitives.elementwise import add
 from funtensor.primitives.rules import Patch, Tangent, common_dtype, linear, require
 from funtensor.primitives.shapes import all_mapped, or_zeros, zeros
 
 Window: TypeAlias = tuple[range, ...]
+
+_FEW_PATCHES = 4
 
 
 def whole(shape: Shape) -> Window:
@@ -61,9 +64,15 @@ class _Placed(Patch):
     window: Window
 
     @classmethod
-    def total(cls, patches: Sequence[Self], type: ArrayType) -> Array:
+    def total(cls, patches: Sequence[Self], type: ArrayType, onto: Tangent) -> Array:
+        if onto is not None and len(patches) <= _FEW_PATCHES and type.size > _FEW_PATCHES**2:
+            for patch in patches:  # compiled, each of these is done in place
+                updated = add(take_slice(onto, window=patch.window), patch.values)
+                onto = update_slice(onto, updated, window=patch.window)
+            return onto
         windows = tuple([patch.window for patch in patches])
-        return embed(*[patch.values for patch in patches], shape=type.shape, windows=windows)
+        total = embed(*[patch.values for patch in patches], shape=type.shape, windows=windows)
+        return total if onto is None else add(onto, total)
 
 
 def _slice_plan(x: ArrayType, window: Window) -> Rule:

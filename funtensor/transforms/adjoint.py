@@ -1,7 +1,7 @@
 """A linear map that is known only by its transpose: the derivative of anything with just a VJP.
 
 Reverse mode transposes it and so calls the VJP as it was written, linear or not. Forward mode
-has to recover the map, by transposing the VJP.
+has to recover the map by transposing the VJP, unless there is a `pushforward` too.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,13 +12,13 @@ from funtensor.core.array import Array
 from funtensor.core.concrete import Concrete
 from funtensor.core.errors import located
 from funtensor.core.ir import Atom
+from funtensor.core.masks import Mask, chosen, cut, merged, present
 from funtensor.core.primitive import Params, Primitive
 from funtensor.core.types import ArrayType
 from funtensor.primitives.control import HigherOrder
 from funtensor.primitives.rules import Tangent, batch_size
 from funtensor.primitives.shapes import or_zeros
 from funtensor.transforms.batching import map_examples, repeated
-from funtensor.transforms.boundary import Mask, chosen, cut, merged, present
 from funtensor.transforms.tape import checked_cotangents, transposed_function
 
 # (residuals, cotangents of the results) -> cotangents of the tangents that were given
@@ -26,8 +26,21 @@ Pullback = Callable[[Sequence[Array], Sequence[Array]], Sequence[Tangent]]
 Types = tuple[ArrayType, ...]
 
 
-def _expand(*operands: Array, pullback: Pullback, residuals: int, types: Types) -> list[Array]:
+def _params(pullback: Pullback, residuals: int, types: Types, pushforward: Any) -> Params:
+    return {
+        "pullback": pullback,
+        "residuals": residuals,
+        "types": types,
+        "pushforward": pushforward,
+    }
+
+
+def _expand(
+    *operands: Array, pullback: Pullback, residuals: int, types: Types, pushforward: Pullback | None
+) -> list[Array]:
     kept, tangents = cut(operands, residuals)
+    if pushforward is not None:
+        return list(map(or_zeros, pushforward(kept, tangents), types))
 
     def backward(*cotangents: Array) -> list[Array]:
         return [or_zeros(ct, x.type) for ct, x in zip(pullback(kept, cotangents), tangents)]
@@ -37,14 +50,24 @@ def _expand(*operands: Array, pullback: Pullback, residuals: int, types: Types) 
 
 
 def _transpose(
-    cotangents: Sequence[Tangent], *operands: Any, pullback: Pullback, residuals: int, types: Types
+    cotangents: Sequence[Tangent],
+    *operands: Any,
+    pullback: Pullback,
+    residuals: int,
+    types: Types,
+    pushforward: Pullback | None,
 ) -> list[Tangent]:
     full = [or_zeros(ct, t) for ct, t in zip(cotangents, types)]
     return [*[None] * residuals, *pullback(operands[:residuals], full)]
 
 
 def _batch(
-    operands: Sequence[Array], mapped: Mask, pullback: Pullback, residuals: int, types: Types
+    operands: Sequence[Array],
+    mapped: Mask,
+    pullback: Pullback,
+    residuals: int,
+    types: Types,
+    pushforward: Pullback | None,
 ) -> list[Array]:
     size = batch_size(operands, mapped)
     (kept, tangents), (kept_mapped, tangents_mapped) = (
@@ -54,28 +77,31 @@ def _batch(
     tangents = [x if mine else repeated(x, size) for x, mine in zip(tangents, tangents_mapped)]
     tangent_types = [x.type.with_shape(x.shape[1:]) for x in tangents]
 
-    def one(*values: Array) -> list[Array]:
-        return list(map(or_zeros, pullback(*cut(values, residuals)), tangent_types))
+    def for_every(rule: Pullback, result_types: Sequence[ArrayType]) -> Pullback:
+        def one(*values: Array) -> list[Array]:
+            return list(map(or_zeros, rule(*cut(values, residuals)), result_types))
 
-    def every(kept: Sequence[Array], cotangents: Sequence[Array]) -> list[Array]:
-        flags = (*kept_mapped, *[True] * len(cotangents))
-        results, has_batch = map_examples(one, [*kept, *cotangents], flags, size)
-        return [x if mine else repeated(x, size) for x, mine in zip(results, has_batch)]
+        def every(kept: Sequence[Array], derivatives: Sequence[Array]) -> list[Array]:
+            flags = (*kept_mapped, *[True] * len(derivatives))
+            results, has_batch = map_examples(one, [*kept, *derivatives], flags, size)
+            return [x if mine else repeated(x, size) for x, mine in zip(results, has_batch)]
+
+        return every
 
     batched = tuple(t.with_shape((size, *t.shape)) for t in types)
-    return adjoint.bind(
-        [*kept, *tangents], {"pullback": every, "residuals": residuals, "types": batched}
-    )
+    forward = pushforward and for_every(pushforward, types)
+    params = _params(for_every(pullback, tangent_types), residuals, batched, forward)
+    return adjoint.bind([*kept, *tangents], params)
 
 
 def _implementation(values: Sequence[Any], types: Sequence[ArrayType], params: Params) -> Any:
     return _expand(*map(Concrete, values, types), **params)
 
 
-# adjoint(*residuals, *tangents, pullback, residuals, types). Its JVP comes from `expand`.
+# adjoint(*residuals, *tangents, pullback, residuals, types, pushforward). Its JVP comes from `expand`.
 adjoint = HigherOrder(
     "adjoint",
-    lambda *_, pullback, residuals, types: list(types),
+    lambda *_, types, **rules: list(types),
     implementation=_implementation,
     expand=_expand,
     transpose=_transpose,
@@ -88,6 +114,7 @@ def tangents_by_pullback(
     residuals: Sequence[Array],
     tangents: Sequence[Tangent],
     results: Sequence[Array],
+    pushforward: Callable[..., Sequence[Tangent]] | None = None,
 ) -> list[Tangent]:
     """The tangents of `results`, from a pullback over all the results and all the operands."""
     given = present(tangents)
@@ -98,8 +125,12 @@ def tangents_by_pullback(
         full = list(map(or_zeros, merged(inexact, cotangents), every_type))
         return chosen(pullback(kept, full), given)
 
+    def forward(kept: Sequence[Array], tangents: Sequence[Array]) -> list[Tangent]:
+        assert pushforward is not None
+        return chosen(pushforward(kept, merged(given, tangents)), inexact)
+
     types = tuple(chosen(every_type, inexact))
-    params = {"pullback": restricted, "residuals": len(residuals), "types": types}
+    params = _params(restricted, len(residuals), types, pushforward and forward)
     operands: list[Any] = [*residuals, *chosen(tangents, given)]
     return merged(inexact, adjoint.bind(operands, params))
 

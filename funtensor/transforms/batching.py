@@ -1,15 +1,17 @@
 """Batching: a tracer stands for one example and holds all of them, along its first axis."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from funtensor.core.array import Array
 from funtensor.core.errors import ShapeError, located
+from funtensor.core.masks import Mask
 from funtensor.core.primitive import Builtin, Params, Primitive
-from funtensor.core.trace import Trace, Tracer, current
+from funtensor.core.trace import Trace, Tracer, current, under
+from funtensor.primitives.control import HigherOrder
 from funtensor.primitives.shapes import reshaped, stretched, zeros
 from funtensor.primitives.slicing import concatenate, sliced
-from funtensor.transforms.boundary import Flat, Mask
+from funtensor.transforms.boundary import Flat
 
 
 class Example(Tracer):
@@ -32,9 +34,9 @@ class Shared(NamedTuple):
 class Batching(Trace):
     """Applies each primitive's batching rule."""
 
-    def __init__(self, size: int, axis_name: Hashable = None) -> None:
+    def __init__(self, size: int) -> None:
         super().__init__("vmap")
-        self.size, self.axis_name = size, axis_name
+        self.size = size
 
     def apply(self, primitive: Primitive, operands: Sequence[Any], params: Params) -> Any:
         values, mapped = self.separate(operands)
@@ -42,6 +44,9 @@ class Batching(Trace):
         try:
             if True not in mapped:
                 return self.parent.apply(primitive, operands, params)
+            if primitive.batch is None and isinstance(primitive, HigherOrder) and primitive.expand:
+                with under(self):
+                    return primitive.expand(*operands, **params)
             if primitive.batch is None:
                 result = self._one_by_one(primitive, values, mapped, params)
             else:
@@ -52,7 +57,7 @@ class Batching(Trace):
             self._check(primitive, operands, params, result)
         if primitive.multiple_results:
             return [x.value if type(x) is Shared else Example(self, x) for x in result]
-        return Example(self, result)
+        return result.value if type(result) is Shared else Example(self, result)
 
     def separate(self, values: Sequence[Any]) -> tuple[list[Array], Mask]:
         mapped = tuple([type(x) is Example and x.owner is self for x in values])
@@ -90,10 +95,10 @@ class Batching(Trace):
 
 
 def map_examples(
-    function: Flat, values: Sequence[Array], mapped: Mask, size: int, axis_name: Hashable = None
+    function: Flat, values: Sequence[Array], mapped: Mask, size: int
 ) -> tuple[list[Array], Mask]:
     """The results of a flat function for every example, and which of them have a batch axis."""
-    with Batching(size, axis_name) as trace:
+    with Batching(size) as trace:
         arguments = [Example(trace, x) if mine else x for x, mine in zip(values, mapped)]
         return trace.separate(function(*arguments))
 

@@ -1,8 +1,8 @@
 """Where trees of the user's values become flat lists of arrays, and back."""
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from funtensor import tree
 from funtensor.core import dtypes
@@ -14,9 +14,7 @@ from funtensor.core.types import ArrayType
 from funtensor.primitives.elementwise import converted
 from funtensor.tree import Structure
 
-T = TypeVar("T")
 Flat = Callable[..., Sequence[Array]]
-Mask = tuple[bool, ...]
 
 
 def name_of(function: Any) -> str:
@@ -86,34 +84,3 @@ def conformed(value: Any, expected: ArrayType, what: str) -> Array:
     if x.shape != expected.shape or not (x.dtype == expected.dtype or yields or adopted):
         raise located(ShapeError, f"{what} must be {expected}, like its value, but is {x.type}")
     return converted(x, expected.dtype, expected.weak)
-
-
-def chosen(items: Iterable[T], mask: Iterable[bool]) -> list[T]:
-    return [item for item, wanted in zip(items, mask, strict=True) if wanted]
-
-
-def rejected(items: Iterable[T], mask: Iterable[bool]) -> list[T]:
-    return [item for item, wanted in zip(items, mask, strict=True) if not wanted]
-
-
-def merged(mask: Iterable[bool], if_true: Iterable[Any], if_false: Iterable[Any] = ()) -> list[Any]:
-    """Undo `chosen` and `rejected`. Places that nothing is left for hold None."""
-    sources = iter(if_false), iter(if_true)
-    return [next(sources[wanted], None) for wanted in mask]
-
-
-def present(items: Iterable[object]) -> Mask:
-    return tuple([item is not None for item in items])
-
-
-def either(*masks: Sequence[bool]) -> Mask:
-    return tuple(map(any, zip(*masks, strict=True)))
-
-
-def cut(items: Sequence[T], *counts: int) -> list[Sequence[T]]:
-    """Consecutive parts of the given lengths, and then the rest."""
-    parts, start = [], 0
-    for count in counts:
-        parts.append(items[start : start + count])
-        start += count
-    return [*parts, items[start:]]

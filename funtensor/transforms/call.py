@@ -1,23 +1,31 @@
-"""The rules of `call`, by which `grad(jit(f))` and `vmap(jit(f))` run compiled code."""
+"""The rules of `call`, by which `grad(jit(f))` and `vmap(jit(f))` run compiled code.
 
+`checkpoint` is a call too, and shares them; so is how any primitive that holds a program runs
+outside jit.
+"""
+
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 from funtensor.backends import compiled
 from funtensor.core.array import Array
 from funtensor.core.concrete import Concrete, NDArray
-from funtensor.core.ir import Atom, Program, Var
+from funtensor.core.ir import Atom, Equation, Program, Var
+from funtensor.core.masks import Mask, chosen, cut, merged, present, rejected
 from funtensor.core.primitive import Params
 from funtensor.core.types import ArrayType
-from funtensor.primitives.control import call
+from funtensor.primitives import control
+from funtensor.primitives.control import HigherOrder, call, checkpoint
 from funtensor.primitives.rules import Tangent, batch_size
-from funtensor.transforms.batching import Shared
-from funtensor.transforms.boundary import Mask, chosen, cut, merged, present, rejected
+from funtensor.transforms.guards import guarded
 from funtensor.transforms.programs import (
     batch_program,
     jvp_program,
     split_program,
     transpose_program,
+    unmapped,
+    without_effects,
 )
 from funtensor.transforms.tape import Tape
 
@@ -32,15 +40,55 @@ def _run(values: Sequence[NDArray], types: Sequence[ArrayType], params: Params) 
     return [x._value for x in results]
 
 
-def _jvp(primals: Sequence[Array], tangents: Sequence[Tangent], body: Program, backend: str) -> Any:
+def run_compiled(
+    primitive: HigherOrder, values: Sequence[NDArray], types: Sequence[ArrayType], params: Params
+) -> list[NDArray]:
+    """The implementation of a primitive as a compiled program of that one equation."""
+    inputs = [Var(t) for t in types]
+    outputs = [Var(t) for t in primitive.result_type(*types, **params)]
+    body = Program(inputs, [Equation(primitive, inputs, outputs, params, None)], outputs)
+    return _run(values, types, {"body": body, "backend": "native"})
+
+
+def _jvp(
+    primitive: HigherOrder,
+    primals: Sequence[Array],
+    tangents: Sequence[Tangent],
+    body: Program,
+    **rest: Any,
+) -> Any:
     given = present(tangents)
     joint, nonzero = jvp_program(body, given)
-    outputs = apply_program(joint, [*primals, *chosen(tangents, given)], backend)
-    results, found = cut(outputs, len(nonzero))
+    operands: list[Any] = [*primals, *chosen(tangents, given)]
+    results, found = cut(primitive.bind(operands, {"body": joint, **rest}), len(nonzero))
     return results, merged(nonzero, found)
 
 
-def _split(tape: Tape, operands: Sequence[Array], body: Program, backend: str) -> list[Array]:
+def _transpose(
+    primitive: HigherOrder,
+    cotangents: Sequence[Tangent],
+    *operands: Atom,
+    body: Program,
+    **rest: Any,
+) -> Any:
+    linear, given = tuple(isinstance(x, Var) for x in operands), present(cotangents)
+    backward, nonzero = transpose_program(body, linear, given)
+    inputs: list[Any] = [*rejected(operands, linear), *chosen(cotangents, given)]
+    return merged(linear, merged(nonzero, primitive.bind(inputs, {"body": backward, **rest})))
+
+
+def _batch(
+    primitive: HigherOrder, operands: Sequence[Array], mapped: Mask, body: Program, **rest: Any
+) -> list[Any]:
+    batched, has_batch = batch_program(body, batch_size(operands, mapped), mapped)
+    return unmapped(primitive.bind(operands, {"body": batched, **rest}), has_batch)
+
+
+def _guard(primitive: HigherOrder, *operands: Array, body: Program, **rest: Any) -> list[Array]:
+    return primitive.bind(operands, {"body": guarded(body), **rest})
+
+
+def _split_call(tape: Tape, operands: Sequence[Array], body: Program, backend: str) -> list[Array]:
     unknown = tuple(map(tape.owns, operands))
     parts, known = split_program(body, unknown), rejected(operands, unknown)
     results, computed = cut(apply_program(parts.known, known, backend), parts.unknown.count(False))
@@ -49,18 +97,21 @@ def _split(tape: Tape, operands: Sequence[Array], body: Program, backend: str) -
     return merged(parts.unknown, recorded, results)
 
 
-def _transpose(cotangents: Sequence[Tangent], *operands: Atom, body: Program, backend: str) -> Any:
-    linear, given = tuple(isinstance(x, Var) for x in operands), present(cotangents)
-    backward, nonzero = transpose_program(body, linear, given)
-    inputs = [*rejected(operands, linear), *chosen(cotangents, given)]
-    return merged(linear, merged(nonzero, apply_program(backward, inputs, backend)))
+def _split_checkpoint(tape: Tape, operands: Sequence[Array], body: Program, delayed: bool) -> Any:
+    """Keep no residual: the tape gets the whole body, and its transpose runs all of it again."""
+    unknown = tuple(map(tape.owns, operands))
+    parts = split_program(body, unknown)
+    now = parts.known.rewired(outputs=parts.known.outputs[: parts.unknown.count(False)])
+    results = checkpoint.bind(rejected(operands, unknown), {"body": now, "delayed": delayed})
+    later = without_effects(body).rewired(outputs=chosen(body.outputs, parts.unknown))
+    recorded = tape.record(checkpoint, operands, {"body": later, "delayed": True})
+    return merged(parts.unknown, recorded, results)
 
 
-def _batch(operands: Sequence[Array], mapped: Mask, body: Program, backend: str) -> list[Any]:
-    batched, has_batch = batch_program(body, batch_size(operands, mapped), mapped)
-    results = apply_program(batched, operands, backend)
-    return [x if mine else Shared(x) for x, mine in zip(results, has_batch)]
-
-
-call.implementation, call.jvp, call.split = _run, _jvp, _split
-call.transpose, call.batch = _transpose, _batch
+for _primitive in (call, checkpoint):
+    _primitive.jvp, _primitive.transpose, _primitive.batch, _primitive.guard = (
+        functools.partial(rule, _primitive) for rule in (_jvp, _transpose, _batch, _guard)
+    )
+call.implementation, call.split, checkpoint.split = _run, _split_call, _split_checkpoint
+for _primitive in (checkpoint, control.custom, control.scan, control.while_loop, control.cond):
+    _primitive.implementation = functools.partial(run_compiled, _primitive)

@@ -11,6 +11,7 @@ from funtensor.core.array import Array
 from funtensor.core.concrete import as_array, literal
 from funtensor.core.errors import located
 from funtensor.core.ir import Program
+from funtensor.core.masks import chosen, merged
 from funtensor.core.types import ArrayType
 from funtensor.primitives import elementwise
 from funtensor.primitives.elementwise import converted
@@ -18,11 +19,9 @@ from funtensor.primitives.rules import Tangent
 from funtensor.primitives.shapes import or_zeros
 from funtensor.transforms.boundary import (
     FlatFunction,
-    chosen,
     conformed,
     flatten_arrays,
     leaves_like,
-    merged,
     name_of,
     require_callable,
 )

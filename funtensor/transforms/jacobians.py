@@ -7,17 +7,11 @@ from typing import Any
 
 from funtensor.core import dtypes
 from funtensor.core.array import Array
+from funtensor.core.masks import chosen, merged
 from funtensor.primitives.elementwise import converted
 from funtensor.primitives.shapes import iota, moved, or_zeros, reshaped
 from funtensor.primitives.slicing import sliced
-from funtensor.transforms.boundary import (
-    Flat,
-    FlatFunction,
-    chosen,
-    merged,
-    name_of,
-    require_callable,
-)
+from funtensor.transforms.boundary import Flat, FlatFunction, name_of, require_callable
 from funtensor.transforms.derivatives import (
     Argnums,
     Function,
@@ -31,7 +25,9 @@ from funtensor.transforms.forward import push_forward
 from funtensor.transforms.vmap import vmap
 
 
-def _over_basis(function: Flat, space: Sequence[Array]) -> list[list[Array]]:
+def _over_basis(
+    function: Flat, space: Sequence[Array], chunk_size: int | None
+) -> list[list[Array]]:
     """`blocks[i][j]`: result j for every basis vector of leaf i, those along its first axis."""
     starts = [0, *itertools.accumulate(x.size for x in space)]
 
@@ -44,7 +40,7 @@ def _over_basis(function: Flat, space: Sequence[Array]) -> list[list[Array]]:
         ]
         return list(function(*vector))
 
-    stacked = vmap(along)(iota(size=starts[-1]))
+    stacked = vmap(along, chunk_size=chunk_size)(iota(size=starts[-1]))
     return [[sliced(x, 0, range(*span)) for x in stacked] for span in itertools.pairwise(starts)]
 
 
@@ -54,12 +50,17 @@ def _assembled(flat: FlatFunction, rows: Sequence[Sequence[Array | None]]) -> An
 
 
 def jacfwd(
-    fun: Function, argnums: Argnums = 0, has_aux: bool = False, holomorphic: bool = False
+    fun: Function,
+    argnums: Argnums = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+    *,
+    chunk_size: int | None = None,
 ) -> Function:
     """The Jacobian by forward mode, a column at a time: best for few inputs.
 
     It is a tree like the result, of trees like the argument. Each leaf has the axes of the
-    result, then those of the argument.
+    result, then those of the argument. `chunk_size` bounds how many columns are worked on at once.
     """
     require_callable(fun, "jacfwd")
 
@@ -72,11 +73,17 @@ def jacfwd(
             require_kind(values, flat.arguments, "f", problem, "Pass holomorphic=True or use jvp.")
         results: list[Array] = []
 
+        # In chunks, the columns are computed in a loop, which `aux` could not get out of.
+        linear = None if chunk_size is None else Linearization(flat, values, "jacfwd")
+
         def column(*tangents: Array) -> list[Array]:
+            if linear is not None:
+                results[:] = linear.results
+                return linear.forward(tangents)
             results[:], found = push_forward(flat, values, tangents, "jacfwd")
             return [or_zeros(tangent, y.type) for tangent, y in zip(found, results)]
 
-        blocks = _over_basis(column, values)
+        blocks = _over_basis(column, values, chunk_size)
         if holomorphic:
             require_seedable("jacfwd", flat, results, holomorphic)
         rows = [
@@ -94,6 +101,8 @@ def jacrev(
     has_aux: bool = False,
     holomorphic: bool = False,
     allow_int: bool = False,
+    *,
+    chunk_size: int | None = None,
 ) -> Function:
     """The Jacobian by reverse mode, a row at a time: best for few outputs. See `jacfwd`."""
     require_callable(fun, "jacrev")
@@ -111,7 +120,7 @@ def jacrev(
 
         rows = [
             merged(inexact, [reshaped(x, y.shape + x.shape[1:]) for x in block])
-            for block, y in zip(_over_basis(row, linear.results), linear.results)
+            for block, y in zip(_over_basis(row, linear.results, chunk_size), linear.results)
         ]
         return _assembled(flat, rows)
 
@@ -119,7 +128,18 @@ def jacrev(
 
 
 def hessian(
-    fun: Function, argnums: Argnums = 0, has_aux: bool = False, holomorphic: bool = False
+    fun: Function,
+    argnums: Argnums = 0,
+    has_aux: bool = False,
+    holomorphic: bool = False,
+    *,
+    chunk_size: int | None = None,
 ) -> Function:
     """The second derivative: forward mode over reverse mode."""
-    return jacfwd(jacrev(fun, argnums, has_aux, holomorphic), argnums, has_aux, holomorphic)
+    return jacfwd(
+        jacrev(fun, argnums, has_aux, holomorphic),
+        argnums,
+        has_aux,
+        holomorphic,
+        chunk_size=chunk_size,
+    )

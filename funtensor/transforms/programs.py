@@ -9,16 +9,18 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from funtensor.core.array import Array
-from funtensor.core.concrete import Literal
-from funtensor.core.ir import Atom, Program, Var, cached_by_program, prune
-from funtensor.core.staging import stage
+from funtensor.core.ir import Atom, Equation, Program, Var, cached_by_program, prune
+from funtensor.core.masks import Mask, chosen, cut, either, merged, present, rejected
+from funtensor.core.staging import Staged, Staging, stage
 from funtensor.core.types import ArrayType
 from funtensor.primitives.constants import with_constants
-from funtensor.primitives.shapes import or_zeros
-from funtensor.transforms.batching import map_examples, repeated
-from funtensor.transforms.boundary import Flat, Mask, chosen, cut, either, merged, present, rejected
+from funtensor.primitives.shapes import broadcast, or_zeros, reshape, transpose
+from funtensor.transforms.batching import Shared, map_examples, repeated
+from funtensor.transforms.boundary import Flat
 from funtensor.transforms.forward import push_forward
 from funtensor.transforms.tape import Tape, transposed_function
+
+_VIEWS = (broadcast, reshape, transpose)
 
 
 def traced(function: Flat, types: Sequence[ArrayType]) -> Program:
@@ -72,19 +74,33 @@ def split_program(program: Program, unknown: Mask, force: Mask | None = None) ->
         mask = on_tape if force is None else either(on_tape, force)
         outputs = [tape.atom(x) for x in chosen(results, mask)]
         needed = prune(Program([], tape.equations, outputs)).equations
-        residuals: dict[int, tuple[Var, Array]] = {}
+        staging = tape.parent
+        assert isinstance(staging, Staging)
+        views = {e.outputs[0]: e for e in staging.equations if e.primitive in _VIEWS}
+        residuals: dict[Var, Var] = {}  # from the known program's variable to the linear one's
+        remade: dict[Var, Equation] = {}
+
+        def kept(atom: Atom) -> Atom:
+            """A view is made again from its source, which is smaller or is kept anyway."""
+            if not isinstance(atom, Var):
+                return atom
+            if atom not in views:
+                return residuals.setdefault(atom, Var(atom.type))
+            if atom not in remade:
+                sources = [kept(views[atom].inputs[0])]
+                remade[atom] = views[atom]._replace(inputs=sources, outputs=[Var(atom.type)])
+            return remade[atom].outputs[0]
 
         def closed(atom: Atom) -> Atom:
-            if isinstance(atom, Var | Literal):
-                return atom
-            return residuals.setdefault(id(atom), (Var(atom.type), atom))[0]
+            return atom if isinstance(atom, Var) else kept(staging.atom(atom))
 
         equations = [e._replace(inputs=[closed(x) for x in e.inputs]) for e in needed]
         outputs = [closed(x) for x in outputs]
-        inputs = [var for var, _ in residuals.values()] + [x.variable for x in tracers]
-        places = {id(x): i for i, x in enumerate(values)}
-        parts.extend([Program(inputs, equations, outputs), mask, [*map(places.get, residuals)]])
-        computed = [x for _, x in residuals.values() if id(x) not in places]
+        inputs = [*residuals.values(), *[x.variable for x in tracers]]
+        places = {staging.atom(x): i for i, x in enumerate(values)}
+        linear = Program(inputs, [*remade.values(), *equations], outputs)
+        parts.extend([linear, mask, [places.get(var) for var in residuals]])
+        computed = [Staged(staging, var) for var in residuals if var not in places]
         return rejected(results, mask) + computed
 
     return Split(traced(known, rejected(program.input_types, unknown)), *parts)
@@ -100,8 +116,8 @@ def transpose_program(
 
     def backward(*values: Array) -> list[Array]:
         others, given = cut(values, linear.count(False))
-        transpose = transposed_function(lambda *xs: program(*merged(linear, xs, others)), types)[1]
-        cotangents = transpose(merged(nonzero, given))
+        pull = transposed_function(lambda *xs: program(*merged(linear, xs, others)), types)[1]
+        cotangents = pull(merged(nonzero, given))
         found.append(present(cotangents) if force is None else either(present(cotangents), force))
         return [or_zeros(ct, t) for ct, t in chosen(zip(cotangents, types), found[0])]
 
@@ -119,11 +135,42 @@ def batch_program(
     def batched(*values: Array) -> list[Array]:
         results, has_batch = map_examples(program, values, mapped, size)
         found.append(has_batch if force is None else either(has_batch, force))
-        return [
-            repeated(x, size) if wanted and not has else x
-            for x, has, wanted in zip(results, has_batch, found[0])
-        ]
+        return mapped_as(results, has_batch, found[0], size)
 
     types = program.input_types
     batched_types = [t.with_shape((size, *t.shape)) if m else t for t, m in zip(types, mapped)]
     return traced(batched, batched_types), found[0]
+
+
+@cached_by_program
+def without_effects(program: Program) -> Program:
+    """For running a program a second time. An effect whose results are used has to stay."""
+
+    def silenced(value: Any) -> Any:
+        if isinstance(value, tuple) and value and isinstance(value[0], Program):
+            return tuple(map(without_effects, value))
+        return without_effects(value) if isinstance(value, Program) else value
+
+    equations = [
+        e._replace(params={k: silenced(v) for k, v in e.params.items()}) if e.effectful else e
+        for e in program.equations
+        if e.outputs
+    ]
+    return prune(Program(program.inputs, equations, program.outputs))
+
+
+def unused(types: Sequence[ArrayType]) -> list[Var]:
+    """Inputs that a program must take to match another, and ignores."""
+    return [Var(t) for t in types]
+
+
+def unmapped(results: Sequence[Array], has_batch: Sequence[bool]) -> list[Any]:
+    """Results as a batching rule returns them."""
+    return [x if mine else Shared(x) for x, mine in zip(results, has_batch, strict=True)]
+
+
+def mapped_as(
+    values: Sequence[Array], have: Sequence[bool], want: Sequence[bool], size: int
+) -> list[Array]:
+    """The values, repeated where they should have a batch axis and do not."""
+    return [repeated(x, size) if w and not h else x for x, h, w in zip(values, have, want)]

@@ -95,7 +95,7 @@ class _Cotangents:
             by_class[type(patch)].append(patch)
         del self.patched_size[var]
         for cls, patches in by_class.items():
-            self.add(var, cls.total(patches, var.type))
+            self.sums[var] = cls.total(patches, var.type, self.sums.get(var))
 
 
 def pull_back(

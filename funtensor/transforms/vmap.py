@@ -2,25 +2,28 @@
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from funtensor import tree
 from funtensor.core.array import Array
 from funtensor.core.concrete import as_array
 from funtensor.core.errors import ShapeError, located
-from funtensor.primitives.shapes import moved
+from funtensor.core.masks import Mask, chosen, merged, present, rejected
+from funtensor.core.staging import stage
+from funtensor.primitives.shapes import iota, moved, reshaped
+from funtensor.primitives.slicing import concatenate, sliced
 from funtensor.transforms.batching import map_examples, repeated
 from funtensor.transforms.boundary import (
-    chosen,
+    Flat,
     flatten_arrays,
     leaves_like,
-    merged,
     name_of,
-    present,
-    rejected,
     require_callable,
 )
+from funtensor.transforms.collectives import NamedAxis, binding
+from funtensor.transforms.programs import batch_program
+from funtensor.transforms.scan_rules import apply_scan
 from funtensor.tree import Structure
 
 
@@ -73,11 +76,37 @@ def _placed(x: Array, has_batch: bool, axis: int | None, size: int, name: str) -
     return moved(x, 0, axis % x.ndim) if axis else x
 
 
+def _in_chunks(
+    function: Flat, batches: Sequence[Array], size: int, chunk: int
+) -> tuple[list[Array], Mask]:
+    one, captured = stage(function, [x.type.with_shape(x.shape[1:]) for x in batches], "vmap")
+    mapped = (False,) * len(captured) + (True,) * len(batches)
+    count, left_over = divmod(size, chunk)
+    body, has_batch = batch_program(one, chunk, mapped)
+    rows = [
+        reshaped(sliced(x, 0, range(count * chunk)), (count, chunk, *x.shape[1:])) for x in batches
+    ]
+    results = [
+        reshaped(y, (count * chunk, *y.shape[2:])) if mine else y[0]
+        for y, mine in zip(apply_scan(body, captured, [], rows, count), has_batch)
+    ]
+    if left_over:
+        rest = [sliced(x, 0, range(count * chunk, size)) for x in batches]
+        last = map_examples(one, [*captured, *rest], mapped, left_over)[0]
+        results = [
+            concatenate(y, z, axis=0) if mine else y for y, z, mine in zip(results, last, has_batch)
+        ]
+    return results, has_batch
+
+
 def vmap(
     fun: Callable[..., Any],
     in_axes: Any = 0,
     out_axes: Any = 0,
+    axis_name: Hashable = None,
     axis_size: int | None = None,
+    *,
+    chunk_size: int | None = None,
 ) -> Callable[..., Any]:
     """Turn a function of one example into a function of a batch.
 
@@ -86,7 +115,10 @@ def vmap(
             argument that they share. One entry may stand for a whole tree, and a tree of them
             for its parts. Keyword arguments are mapped along axis 0.
         out_axes: Where the examples go in each result, in the same form.
+        axis_name: A name by which `lax.psum` and its kin reach across the examples.
         axis_size: The number of examples, needed only if no argument is mapped.
+        chunk_size: Take this many examples at a time, in a loop, to bound the memory of
+            intermediate values. `fun` is then traced, as under jit.
 
     >>> import funtensor as ft, funtensor.numpy as fnp
     >>> ft.vmap(fnp.dot, in_axes=(0, None))(fnp.eye(2), fnp.asarray([3.0, 4.0])).tolist()
@@ -95,6 +127,10 @@ def vmap(
     require_callable(fun, "vmap")
     if axis_size is not None and operator.index(axis_size) < 0:
         raise located(ValueError, f"vmap: axis_size cannot be negative, but it is {axis_size}")
+    if chunk_size is not None and operator.index(chunk_size) < 1:
+        raise located(ValueError, f"vmap: chunk_size must be at least 1, not {chunk_size}")
+    if chunk_size is not None and axis_name is not None:
+        raise located(ValueError, "vmap: collectives need every example at once, so no chunk_size")
     in_axes = tuple(in_axes) if isinstance(in_axes, list) else in_axes
 
     @functools.wraps(fun, updated=())
@@ -119,7 +155,19 @@ def vmap(
             found.extend([structure, _axis_of_each_leaf(out_axes, value, "out_axes")])
             return results
 
-        results, has_batch = map_examples(one, batches, (True,) * len(batches), size)
+        def named(position: Array, *examples: Array) -> list[Array]:
+            with binding(NamedAxis(axis_name, size, position)):
+                return one(*examples)
+
+        every = (True,) * len(batches)
+        if axis_name is not None:
+            results, has_batch = map_examples(
+                named, [iota(size=size), *batches], (True, *every), size
+            )
+        elif chunk_size is not None and chunk_size < size:
+            results, has_batch = _in_chunks(one, batches, size, operator.index(chunk_size))
+        else:
+            results, has_batch = map_examples(one, batches, every, size)
         structure, places = found
         return structure.unflatten(
             _placed(*result, size, f"result {i}")

@@ -3,6 +3,7 @@
 It takes the frame, and returns false if a Python exception is set.
 """
 
+import math
 from collections.abc import Sequence
 
 from funtensor.backends.cpu import frame, threads
@@ -10,22 +11,37 @@ from funtensor.backends.cpu.machine import VECTOR_BYTES, routine
 from funtensor.backends.cpu.matmul import SCRATCH_BYTES, Matrix, emit_matmul
 from funtensor.backends.llvm.code import POINTER, Code, Module, Number, Value
 from funtensor.backends.llvm.kernels import Pointer, emit_nest
+from funtensor.backends.llvm.walks import emit_walk
 from funtensor.compiler.expressions import Buffer
 from funtensor.compiler.schedule import Schedule
 from funtensor.compiler.steps import (
     Access,
     ArrayCall,
+    Branch,
     External,
     Group,
+    Loop,
     Matmul,
     Nest,
     Part,
     Step,
+    Walk,
     identity,
 )
 from funtensor.core.dtypes import bool_, int32, int64
 
 _STEPS_PER_FUNCTION = 48  # LLVM's time grows faster than a function's length
+_TURN_WORK = 30  # what a turn of a loop counts for, apart from its kernels
+
+
+@routine
+def handle_signals(module: Module, name: str) -> None:
+    """`handle_signals(frame)`: let Python see Ctrl-C, and refill the fuel."""
+    code = Code(module, POINTER)
+    frame.put(code, code.parameters[0], frame.FUEL, code.constant(frame.FULL_TANK, int64))
+    with frame.holding_the_gil(code):
+        status = code.call("PyErr_CheckSignals", int32)
+    module.define(code, status == 0, name)
 
 
 @routine
@@ -111,6 +127,60 @@ class _Body:
                 self.group(step)
             elif isinstance(step, ArrayCall):
                 self.array_call(step)
+            elif isinstance(step, Loop):
+                self.loop(step)
+            elif isinstance(step, Branch):
+                self.branch(step)
+
+    def loop(self, step: Loop) -> None:
+        code = self.code
+        work = _TURN_WORK + sum(
+            inner.work
+            for block in step.blocks()
+            for group in block.steps
+            if isinstance(group, Group)
+            for inner in group.steps
+        )
+
+        def turn() -> None:
+            self.run(step.body.steps)
+            fuel = frame.get(code, self.frame, frame.FUEL, int64) - min(work, frame.FULL_TANK)
+            frame.put(code, self.frame, frame.FUEL, fuel)
+            with code.when(fuel <= 0, rare=True):
+                self.stop_unless(code.call(handle_signals(code.module), bool_, self.frame))
+
+        def counted(i: Number) -> None:
+            assert step.turns is not None
+            code.store(
+                self.address(step.control), *code.matched(i * step.turns.step + step.turns.start)
+            )
+            turn()
+
+        def tested() -> tuple[Value, Sequence[Value]]:
+            assert step.test is not None
+            self.run(step.test.steps)
+            goes_on = code.load(self.address(step.control), bool_)
+            with code.when(goes_on):
+                turn()
+            return goes_on, []
+
+        if step.turns is None:
+            code.do_while(tested)
+        else:
+            code.each(len(step.turns), counted)
+
+    def branch(self, step: Branch) -> None:
+        *others, last = step.branches
+        index = (
+            self.code.constant(0, int64)
+            if step.index is None
+            else self.code.load(self.address(step.index), int64)
+        )
+        for number, block in enumerate(others):
+            with self.code.when(index == number):
+                self.run(block.steps)
+        with self.code.when((index < 0) | (index >= len(others))):
+            self.run(last.steps)
 
     def stop_unless(self, ok: Value) -> None:
         with self.code.when(~ok, rare=True):
@@ -204,6 +274,14 @@ class _Chunk:
                 self.code.call(name, None, self.first, self.rows, *map(self.address, pointers))
             elif isinstance(step, Matmul):
                 self.matmul(step)
+            elif isinstance(step, Walk):
+                row = math.prod(step.extents[1:])
+                addresses = [
+                    self.address(Pointer(b, row, 0)) for b in (*step.sources, *step.targets)
+                ]
+                self.code.call(
+                    emit_walk(self.code.module, step, VECTOR_BYTES), None, self.rows, *addresses
+                )
 
     def address(self, pointer: Pointer) -> Value:
         (buffer, row_stride, offset), group = pointer, self.group

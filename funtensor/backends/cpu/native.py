@@ -13,7 +13,6 @@ from funtensor.backends.executable import Executable
 from funtensor.compiler.donation import reusable_inputs
 from funtensor.compiler.schedule import schedule
 from funtensor.compiler.steps import ArrayCall, Tileable
-from funtensor.compiler.widening import Widening
 from funtensor.core.array import Array
 from funtensor.core.concrete import Concrete, NDArray, quiet
 from funtensor.core.errors import replayed_source
@@ -24,9 +23,9 @@ _LONG_WORK = 200_000  # below this, releasing the GIL costs more than other thre
 
 
 class Native(Executable):
-    def __init__(self, program: Program) -> None:
-        super().__init__(program)
-        plan = schedule(Widening().simplified(program))
+    def __init__(self, program: Program, output_types: Sequence[ArrayType]) -> None:
+        super().__init__(program, output_types)
+        plan = schedule(program)
         driver = Driver(plan)
         main, loaded = link(driver.module, "main")
         steps = list(plan.steps())

@@ -387,14 +387,30 @@ class Code:
         self.emit(f"ret {'void' if result is None else result}")
         self.enter(self.fresh("unreached"))
 
-    def rarely(self, condition: Value, slow: Callable[[], Value], usual: Value) -> Value:
-        usual, needed = self.splat(usual, max(usual.lanes, condition.lanes)), self.any(condition)
+    def either(
+        self,
+        condition: Value,
+        then: Callable[[], Sequence[Value]],
+        otherwise: Sequence[Value],
+        rare: bool = False,
+    ) -> list[Value]:
+        """Branch on a condition of one lane."""
         before = self._block
-        with self.when(needed, rare=True):
-            mended, inside = self.select(condition, slow(), usual), self._block
-        assert mended.lanes == usual.lanes, "the slow side varies where the usual one does not"
-        text = f"phi {usual.type} [{usual.name}, %{before}], [{mended.name}, %{inside}]"
-        return self.instruction(text, usual.dtype, usual.lanes)
+        with self.when(condition, rare):
+            found = [self.splat(x, y.lanes) for x, y in zip(then(), otherwise, strict=True)]
+            inside = self._block
+        return [
+            self.instruction(
+                f"phi {x.type} [{x.name}, %{inside}], [{y.name}, %{before}]", x.dtype, x.lanes
+            )
+            for x, y in zip(found, otherwise)
+        ]
+
+    def rarely(self, condition: Value, slow: Callable[[], Value], usual: Value) -> Value:
+        usual = self.splat(usual, max(usual.lanes, condition.lanes))
+        return self.either(
+            self.any(condition), lambda: [self.select(condition, slow(), usual)], [usual], rare=True
+        )[0]
 
     def do_while(
         self, body: Callable[..., tuple[Value, Sequence[Value]]], *state: Value

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 from funtensor.backends.llvm.code import POINTER, Code, Module, Number, Value
 from funtensor.compiler import tuning
-from funtensor.compiler.expressions import Buffer, Expr, Index, in_order
+from funtensor.compiler.expressions import Buffer, Expr, Index, LaneLoop, in_order, reachable
 from funtensor.compiler.steps import Nest, Store, identity
 from funtensor.compiler.vectors import Loop, plan_loops
-from funtensor.core.dtypes import KIND, int32, int64
+from funtensor.core.dtypes import KIND, bool_, int32, int64
 
 
 class Pointer(NamedTuple):
@@ -37,12 +37,59 @@ def emit_nest(
     return module.define(kernel.code), [pointer for pointer, _ in kernel.pointers.values()]
 
 
+def _computed(code: Code, node: Expr, values: dict[Expr, Value]) -> Value:
+    args = [values[arg] for arg in node.args]
+    if node.kind == "constant":
+        return code.constant(node.detail, node.dtype)
+    if node.kind == "clamp":
+        return code.intrinsic("umin", *args, node.detail)
+    if node.kind == "fma":
+        return code.fma(*args)
+    if node.kind == "position":  # of clamps alone
+        return sum((x * step for x, (_, step) in zip(args, node.detail.terms)), node.detail.offset)  # type: ignore[no-any-return]
+    primitive, params = node.detail
+    value: Value = primitive.scalar(code, *args, **dict(params))
+    if value.dtype != node.dtype:
+        raise TypeError(f"{primitive}'s scalar rule gave {value.dtype}, not {node.dtype}")
+    return value
+
+
+def _lane_loop(code: Code, loop: LaneLoop, most: int, start: Sequence[Value]) -> Sequence[Value]:
+    """Which lanes are unfinished after at most so many turns, and the state."""
+    lanes = max((x.lanes for x in start), default=1)
+    fixed, state = (
+        start[: len(loop.fixed)],
+        [code.splat(x, lanes) for x in start[len(loop.fixed) :]],
+    )
+
+    def turn(count: Value, _: Value, *old: Value) -> tuple[Value, Sequence[Value]]:
+        values = dict(zip([*loop.fixed, *loop.state], [*fixed, *old]))
+
+        def evaluated(roots: Sequence[Expr]) -> list[Value]:
+            for node in in_order(reachable(roots, values)):
+                values[node] = _computed(code, node, values)
+            return [values[root] for root in roots]
+
+        active = code.splat(evaluated([loop.test])[0], lanes)
+        goes_on = code.any(active) & (count < most)
+        new = code.either(
+            goes_on,
+            lambda: [code.select(active, *pair) for pair in zip(evaluated(loop.updates), old)],
+            old,
+        )
+        return goes_on, [count + 1, active, *new]
+
+    unfinished = code.splat(code.constant(True, bool_), lanes)
+    return code.do_while(turn, code.constant(0, int64), unfinished, *state)[1:]
+
+
 class _Kernel:
     def __init__(self, code: Code, nest: Nest, loops: list[Loop], most_rows: int) -> None:
         self.code, self.nest, self.loops, self.most_rows = code, nest, loops, most_rows
         self.first_row, self.rows = code.parameters
         self.pointers: dict[tuple[Buffer, int], tuple[Pointer, Value]] = {}
         self.values: dict[Expr, Value] = {}
+        self.loop_results: dict[Expr, Sequence[Value]] = {}
         self.positions: dict[int, Number] = {}  # of the first lane, along each open loop
         self.fresh: Value | None = None  # the lanes that no earlier vector covered; None: all
         self.vector = next((loop for loop in loops if loop.lanes > 1), Loop(64, 1, False, False))
@@ -140,25 +187,19 @@ class _Kernel:
     def evaluate(self, depth: int) -> None:
         code, values = self.code, self.values
         for node in self.by_depth[depth]:
-            if node.kind == "constant":
-                value = code.constant(node.detail, node.dtype)
-            elif node.kind == "load":
-                value = self.read(*node.detail)
+            if node.kind == "load":
+                values[node] = self.read(*node.detail)
             elif node.kind == "position":
                 first = self.first_row * step if (step := self.nest.row_stride(node.detail)) else 0
-                (value,) = code.matched(self.every_offset(node.detail) + first)
-            elif node.kind == "clamp":
-                value = code.intrinsic("umin", values[node.args[0]], node.detail)
-            elif node.kind == "fma":
-                value = code.fma(*[values[arg] for arg in node.args])
+                (values[node],) = code.matched(self.every_offset(node.detail) + first)
+            elif node.kind == "loop":
+                self.loop_results[node] = _lane_loop(
+                    code, *node.detail, [values[x] for x in node.args]
+                )
+            elif node.kind == "pick":
+                values[node] = self.loop_results[node.args[0]][node.detail]
             else:
-                primitive, params = node.detail
-                value = primitive.scalar(code, *[values[arg] for arg in node.args], **dict(params))
-                if value.dtype != node.dtype:
-                    raise TypeError(
-                        f"{primitive}'s scalar rule gave {value.dtype}, not {node.dtype}"
-                    )
-            values[node] = value
+                values[node] = _computed(code, node, values)
 
     def first_offset(self, index: Index) -> Number:
         """The index at the first lane; at every lane, where it depends on data that varies."""

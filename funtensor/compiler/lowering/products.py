@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from funtensor.compiler import tuning
 from funtensor.compiler.expressions import AXES, Index, affine, of
 from funtensor.compiler.fusion import Fusion
-from funtensor.compiler.lowering import has_arithmetic, lowers, reduced
+from funtensor.compiler.lowering.basic import reduced
+from funtensor.compiler.lowering.dispatch import has_arithmetic, lowers
 from funtensor.compiler.steps import Access, Matmul
 from funtensor.compiler.values import Value, View, everywhere
 from funtensor.core import dtypes
@@ -108,10 +109,11 @@ def _matmul(
         if not isinstance(operand.value, View):
             operand = _Labelled(fusion.copied(operand.value), operand.labels)
         strides = operand.stride(first), operand.stride(second)
-        if None not in strides and 1 in strides:
+        turned = operand is b and strides[1] != 1 and fusion.is_steady(operand.value)
+        if None not in strides and 1 in strides and not turned:
             return operand
         labels = shared + first + second
-        return _Labelled(fusion.copied(operand.arranged(labels, sizes)), labels)
+        return _Labelled(fusion.rearranged(operand.arranged(labels, sizes)), labels)
 
     if a.stride(summed) is None and b.stride(_only(b.labels, summed)) is not None:
         summed = _only(b.labels, summed)

@@ -1,16 +1,18 @@
 """Lowering of the primitives whose addresses come from data. Every such address is clamped."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from funtensor.compiler.expressions import Expr, Graph, Index, Point
+from funtensor.compiler.expressions import Expr, Graph, Index, Point, affine
 from funtensor.compiler.fusion import Fusion, fold
-from funtensor.compiler.lowering import has_arithmetic, lowers
+from funtensor.compiler.lowering.dispatch import has_arithmetic, lowers
 from funtensor.compiler.steps import COMBINERS, Store
 from funtensor.compiler.values import Value
 from funtensor.core.dtypes import bool_, int64
 from funtensor.core.ir import Equation
-from funtensor.primitives import indexing, logic
+from funtensor.core.types import Shape
+from funtensor.primitives import dynamic, indexing, logic
+from funtensor.primitives.arithmetic import maximum
 from funtensor.primitives.elementwise import add, select
 
 
@@ -93,4 +95,37 @@ def _scatter(
         return Store(target.buffer, at, updates.at(point), combiner, 0, accumulates, guard=inside)
 
     fusion.loop(updates.shape, statement)
+    return target
+
+
+def _moved(
+    graph: Graph, starts: Sequence[Value], outer: Shape, inner: Shape
+) -> Callable[[Point], Point]:
+    """From a point of a window to the point of the array, with the window kept inside it."""
+    zero, firsts = graph.constant(0, int64), []
+    for start, n, size in zip(starts, outer, inner):
+        position = start.at(())
+        if position.kind != "constant":
+            position = graph.apply(maximum, int64, position, zero)
+        firsts.append(graph.clamped(position, n - size))
+    return lambda point: tuple([affine(0, [(a, 1), (b, 1)]) for a, b in zip(firsts, point)])
+
+
+@lowers(dynamic.dynamic_slice)
+def _dynamic_slice(
+    fusion: Fusion, equation: Equation, x: Value, *starts: Value, sizes: Shape
+) -> Value:
+    moved = _moved(fusion.graph, starts, x.shape, sizes)
+    value = Value(sizes, x.dtype, lambda point: x.at(moved(point)), [x, *starts])
+    value.cost = x.cost
+    return value
+
+
+@lowers(dynamic.dynamic_update_slice)
+def _dynamic_update(
+    fusion: Fusion, equation: Equation, x: Value, update: Value, *starts: Value
+) -> Value:
+    target, (update, *ready) = fusion.updatable(x, update, *starts)
+    moved = _moved(fusion.graph, ready, x.shape, update.shape)
+    fusion.loop(update.shape, lambda p: Store(target.buffer, target.offset(moved(p)), update.at(p)))
     return target

@@ -1,0 +1,155 @@
+"""Simplifying loops and branches: their bodies, and what need not be inside them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from funtensor.compiler import tuning
+from funtensor.compiler.simplify import Simplifier, rewrites
+from funtensor.core.array import Array
+from funtensor.core.concrete import Literal
+from funtensor.core.ir import Atom, Equation, Program, Var
+from funtensor.core.masks import chosen, cut, merged, rejected
+from funtensor.primitives.contraction import contract, spec_of, terms
+from funtensor.primitives.control import (
+    checkpoint,
+    cond,
+    invariant_equations,
+    scan,
+    while_loop,
+)
+from funtensor.primitives.elementwise import add
+from funtensor.primitives.shapes import stretched
+
+
+@rewrites(checkpoint)
+def _checkpoint(simplifier: Simplifier, *operands: Array, body: Program, delayed: bool) -> Any:
+    if not delayed:
+        return body(*operands)
+    params = {"body": simplifier.inner(body, operands), "delayed": True}
+    return simplifier.shared(checkpoint, operands, params)
+
+
+@rewrites(cond)
+def _cond(
+    simplifier: Simplifier,
+    index: Array,
+    *operands: Array,
+    branches: Sequence[Program],
+    one_by_one: bool,
+) -> Any:
+    if isinstance(index, Literal):
+        return branches[int(index) if 0 <= int(index) < len(branches) else -1](*operands)
+    simple = tuple([simplifier.inner(branch, operands) for branch in branches])
+    return simplifier.shared(cond, [index, *operands], {"branches": simple, "one_by_one": False})
+
+
+def _hoisted(
+    body: Program, fixed: Sequence[Array]
+) -> tuple[list[Var], list[Array], list[Equation]]:
+    """Compute now what is the same at every turn: its variables, its values, and what is left."""
+    early = invariant_equations(body, len(fixed))
+    variables = [var for equation in early for var in equation.outputs]
+    moved = set(map(id, early))
+    values = Program(body.inputs[: len(fixed)], early, variables)(*fixed)
+    return variables, values, [e for e in body.equations if id(e) not in moved]
+
+
+def _unchanged(body: Program, consts: int, carries: int) -> list[bool]:
+    return [old is new for old, new in zip(body.inputs[consts : consts + carries], body.outputs)]
+
+
+def _as_consts(program: Program, consts: int, unchanged: Sequence[bool]) -> list[Var]:
+    fixed, carry, rest = cut(program.inputs, consts, len(unchanged))
+    return [*fixed, *chosen(carry, unchanged), *rejected(carry, unchanged), *rest]
+
+
+@rewrites(while_loop)
+def _while(
+    simplifier: Simplifier, *operands: Array, test: Program, body: Program, consts: int
+) -> Any:
+    fixed, carry = cut(operands, consts)
+    test, body = simplifier.inner(test, fixed), simplifier.inner(body, fixed)
+    same = _unchanged(body, consts, len(carry))
+    fixed = [*fixed, *chosen(carry, same)]
+    test = test.rewired(_as_consts(test, consts, same))
+    body = body.rewired(_as_consts(body, consts, same), rejected(body.outputs, same))
+
+    test_vars, test_values, test_rest = _hoisted(test, fixed)
+    body_vars, body_values, body_rest = _hoisted(body, fixed)
+    test_inputs = [*test_vars, *[Var(x.type) for x in body_vars], *test.inputs]
+    body_inputs = [*[Var(x.type) for x in test_vars], *body_vars, *body.inputs]
+    fixed = [*test_values, *body_values, *fixed]
+    params = {
+        "test": Program(test_inputs, test_rest, test.outputs),
+        "body": Program(body_inputs, body_rest, body.outputs),
+        "consts": len(fixed),
+    }
+    results = simplifier.shared(while_loop, [*fixed, *rejected(carry, same)], params)
+    return merged(same, chosen(carry, same), results)
+
+
+def _summed_products(body: Program, consts: int, carries: int) -> dict[int, Equation]:
+    """The carries that only add up a contraction, if keeping its operands instead is affordable.
+
+    One contraction over all the turns is far quicker than a thin one in each.
+    """
+    uses: dict[Var, int] = {}
+    for atom in [*[x for e in body.equations for x in e.inputs], *body.outputs]:
+        if isinstance(atom, Var):
+            uses[atom] = uses.get(atom, 0) + 1
+    single = {e.outputs[0]: e for e in body.equations if e.outputs and uses.get(e.outputs[0]) == 1}
+    rows = body.inputs[consts + carries :]
+    row_size, found = sum(x.size for x in rows), {}
+    for k, (old, new) in enumerate(zip(body.inputs[consts : consts + carries], body.outputs)):
+        total = single.get(new) if isinstance(new, Var) else None
+        if total is None or total.primitive is not add or uses.get(old) != 1:
+            continue
+        others = [x for x in total.inputs if x is not old]
+        product = single.get(others[0]) if len(others) == 1 and isinstance(others[0], Var) else None
+        if product is not None and product.primitive is contract:
+            kept = sum(x.size for x in product.inputs if not any(x is row for row in rows))
+            if kept <= min(2 * row_size, old.size) and old.size > tuning.TINY_REDUCTION:
+                found[k] = product
+    return found
+
+
+@rewrites(scan)
+def _scan(
+    simplifier: Simplifier, *operands: Array, body: Program, consts: int, carries: int, **loop: Any
+) -> Any:
+    fixed, carry, xs = cut(operands, consts, carries)
+    body = simplifier.inner(body, fixed)
+    products = _summed_products(body, consts, carries)
+    outputs = [body.inputs[consts + k] if k in products else x for k, x in enumerate(body.outputs)]
+    body = body.rewired(outputs=outputs + [x for e in products.values() for x in e.inputs])
+
+    same = _unchanged(body, consts, carries)
+    fixed, moving = [*fixed, *chosen(carry, same)], rejected(carry, same)
+    ys = body.outputs[carries:]
+    body = body.rewired(
+        _as_consts(body, consts, same), [*rejected(body.outputs[:carries], same), *ys]
+    )
+    variables, values, rest = _hoisted(body, fixed)
+    inputs, fixed = [*variables, *body.inputs], [*values, *fixed]
+
+    steady = dict(zip(map(id, inputs), fixed))
+    rows = dict(zip(map(id, inputs[len(fixed) + len(moving) :]), xs))
+
+    def stacked(y: Atom, found: Array) -> Array:
+        """A y that is a const or a row of xs need not come out of the loop."""
+        if id(y) in steady:
+            return stretched(steady[id(y)], found.shape)
+        return rows.get(id(y), found)
+
+    params = {
+        "body": Program(inputs, rest, body.outputs),
+        "consts": len(fixed),
+        "carries": len(moving),
+    }
+    moved, found = cut(simplifier.shared(scan, [*fixed, *moving, *xs], params | loop), len(moving))
+    results = merged(same, chosen(carry, same), moved) + list(map(stacked, ys, found))
+    for k, product in reversed(products.items()):
+        left, right, result = terms(product.params["spec"])
+        y, x = results.pop(), results.pop()
+        results[k] = add(results[k], contract(x, y, spec=spec_of("#" + left, "#" + right, result)))
+    return results
