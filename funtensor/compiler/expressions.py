@@ -153,7 +153,7 @@ def in_order(nodes: Iterable[Expr]) -> list[Expr]:
 
 @dataclass(frozen=True, eq=False)
 class LaneLoop:
-    """`state = updates` while `test`. They are expressions of their own, over `fixed` and `state`."""
+    """`state = updates` while `test`. Both are expressions over `fixed` and `state`."""
 
     fixed: tuple[Expr, ...]
     state: tuple[Expr, ...]

@@ -102,7 +102,7 @@ def _can_share(steps: list[Step], uses: list[Rows], earlier: int, later: int) ->
 
 
 def _levels(steps: list[Step], needs: list[dict[int, bool]], uses: list[Rows]) -> list[int]:
-    """Number the steps so that only those which can share a group follow each other at one level."""
+    """Number the steps, so that one follows another of its level only if they can share."""
     levels: list[int] = []
     users: list[dict[int, bool]] = [{} for _ in steps]
     for time, earlier in enumerate(needs):

@@ -72,7 +72,7 @@ class Memory:
 def _allocating(
     steps: Sequence[Step], sizes: dict[Buffer, int], heap: _Heap, offsets: dict[Buffer, int]
 ) -> Iterable[Step]:
-    """Go through the steps, with each buffer in `sizes` allocated from its first use to its last."""
+    """Go through the steps, with each of `sizes` allocated from its first use to its last."""
     first: dict[int, list[Buffer]] = defaultdict(list)
     last: dict[Buffer, int] = {}
     for time, step in enumerate(steps):

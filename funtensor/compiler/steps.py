@@ -51,7 +51,7 @@ EFFECTS = Pinned(0, dtypes.bool_)  # every effect writes it, which keeps them in
 class Access(NamedTuple):
     buffer: Buffer
     writes: bool
-    index: Index | None = None  # None: anywhere
+    at: Index | None = None  # None: anywhere
 
 
 class Step:

@@ -126,8 +126,8 @@ def _split_reductions(graph: Graph, block: Block, group: Group, step: Tileable) 
 
     if isinstance(step, Matmul):
         if group.tiles > 1:
-            assert step.out.index is not None
-            buffer, at = partial(step.out.buffer, step.out.index, range(len(step.extents) - 1), add)
+            assert step.out.at is not None
+            buffer, at = partial(step.out.buffer, step.out.at, range(len(step.extents) - 1), add)
             step.out, step.accumulates = Access(buffer, True, at), True
         return finishing
     assert isinstance(step, Nest) and step.row is not None

@@ -67,5 +67,7 @@ class Widening(Simplifier):
         consts = len(mapped)
         turn = stage(lambda *xs: [*test(*xs), *body(*xs)], body.input_types)[0]
         loop = as_scalars(self.inner(turn, operands[:consts]), consts)
+        if loop is None:
+            return None
         params = {"loop": loop, "mapped": mapped, "size": len(operands[consts])}
-        return loop and in_lanes.bind([*operands[:consts], *operands[consts + 1 :]], params)
+        return in_lanes.bind([*operands[:consts], *operands[consts + 1 :]], params)

@@ -84,7 +84,7 @@ def pmin(x: Any, axis_name: Hashable) -> Any:
 
 
 def all_gather(x: Any, axis_name: Hashable, *, axis: int = 0, tiled: bool = False) -> Any:
-    """The values of all the examples, stacked along a new `axis`, or with `tiled` joined along it."""
+    """Every example's value, stacked along a new `axis`, or with `tiled` joined along it."""
     count = axis_size(axis_name)
 
     def arranged(value: Array, every: Array) -> Array:

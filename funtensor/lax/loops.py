@@ -61,8 +61,8 @@ def _traced_body(
                 if x.shape != old.shape or not fits:
                     raise located(
                         ShapeError,
-                        f"the body of {name} must keep the type of its carry{structure.paths()[i]}, "
-                        f"but it was given {old} and returned {x.type}",
+                        f"the body of {name} must keep the type of its "
+                        f"carry{structure.paths()[i]}, but it was given {old} and returned {x.type}",
                     )
                 wanted[i] = ArrayType(old.shape, dtype, weak)
                 results[i] = cast(x, dtype, weak)
@@ -196,6 +196,8 @@ def fori_loop(
         )
     flatten_arrays(init_val, "fori_loop's init_val", borrow=True)
 
+    first = start, init_val
+
     def turn(state: tuple[Array, Carry]) -> tuple[Array, Carry]:
         return state[0] + 1, body_fun(*state)
 
@@ -206,13 +208,13 @@ def fori_loop(
         and current.get() is not EVALUATION
     ):
         length = max(int(stop) - int(start), 0)
-        return scan(lambda state, _: (turn(state), None), (start, init_val), None, length)[0][1]
+        return scan(lambda state, _: (turn(state), None), first, None, length)[0][1]
     limit = Concrete(stop._value, stop.type) if isinstance(stop, Concrete) else stop
-    return while_loop(lambda state: state[0] < limit, turn, (start, init_val))[1]
+    return while_loop(lambda state: state[0] < limit, turn, first)[1]
 
 
 def map(f: Callable[[Any], Any], xs: Any, *, batch_size: int | None = None) -> Any:
-    """`f` of each entry along the first axis of `xs`, stacked: in a loop, or `batch_size` at once."""
+    """`f` of each entry along the first axis of `xs`, in a loop, one or `batch_size` at a time."""
     if batch_size is not None:
         return vmap(f, chunk_size=batch_size)(xs)
     return scan(lambda _, x: (None, f(x)), None, xs)[1]

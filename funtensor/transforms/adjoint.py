@@ -98,7 +98,7 @@ def _implementation(values: Sequence[Any], types: Sequence[ArrayType], params: P
     return _expand(*map(Concrete, values, types), **params)
 
 
-# adjoint(*residuals, *tangents, pullback, residuals, types, pushforward). Its JVP comes from `expand`.
+# adjoint(*residuals, *tangents, pullback, residuals, types, pushforward).
 adjoint = HigherOrder(
     "adjoint",
     lambda *_, types, **rules: list(types),

@@ -144,7 +144,8 @@ class _Call:
         if not (isinstance(pair, tuple | list) and len(pair) == 2):
             raise located(
                 TypeError,
-                f"{self.name}'s {rule} rule must return (result, {second}), not {tree.structure(pair)}",
+                f"{self.name}'s {rule} rule must return (result, {second}), "
+                f"not {tree.structure(pair)}",
             )
         if self.result is None:
             results, self.result = flatten_arrays(pair[0], what)

@@ -1,4 +1,4 @@
-"""The rules of `custom`, which keep a user's derivative with its function through other transforms."""
+"""The rules of `custom`, which keep a user's derivative with its function under transforms."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

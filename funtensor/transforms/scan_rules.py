@@ -59,7 +59,7 @@ def _split(
     parts = split_body(body, tuple(map(tape.owns, operands)), consts, carries)
     groups = list(zip(cut(operands, consts, carries), cut(parts.unknown_inputs, consts, carries)))
     known = [rejected(*group) for group in groups]
-    outputs = apply_scan(parts.known, *known, **loop)
+    outputs = apply_scan(parts.known, known[0], known[1], known[2], **loop)
     results, kept = cut(outputs, parts.unknown_outputs.count(False))
     fixed, carry, xs = (chosen(*group) for group in groups)
     fixed = parts.steady(*known[0]) + fixed

@@ -285,6 +285,7 @@ class _Chunk:
 
     def address(self, pointer: Pointer) -> Value:
         (buffer, row_stride, offset), group = pointer, self.group
+        moved: Number
         if buffer.root in group.local:
             start, moved = (
                 self.body.own_memory(self.body.driver.memory.tile_offsets[buffer.root]),

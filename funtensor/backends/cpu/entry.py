@@ -248,7 +248,7 @@ def builtin(
         len(held),
         is_long,
         id(callback),
-        large and id(large) or 0,
+        id(large) if large else 0,
     ]
     words += map(id, operands)
     for t, shape in zip(results, shapes):

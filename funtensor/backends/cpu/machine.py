@@ -31,10 +31,10 @@ _LINKER = llvm.create_lljit_compiler(use_jit_link=True)
 _libraries = itertools.count()
 
 # Held across a fork too, or the child could inherit LLVM in the middle of a compilation.
-_lock = threading.RLock()
+_lock: Any = threading.RLock()
 os.register_at_fork(
     before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock._at_fork_reinit
-)  # type: ignore[attr-defined]
+)
 
 
 def link(module: Module, name: str) -> tuple[int, Any]:

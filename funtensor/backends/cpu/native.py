@@ -51,7 +51,7 @@ class Native(Executable):
         memory: list[NDArray | None] = []
         for result, candidates in zip(self.output_types, self._reusable):
             i = next((i for i in candidates if i in unused), None)
-            unused.discard(i)  # type: ignore[arg-type]
+            unused.discard(i)
             memory.append(None if i is None else readable[i]._value.reshape(result.shape))
         results = self.attempt(*readable, *memory)
         assert results is not None
@@ -59,7 +59,7 @@ class Native(Executable):
 
 
 def _at(address: int, type: ArrayType) -> NDArray:
-    memory = (ctypes.c_char * type.nbytes).from_address(address)
+    memory: Any = (ctypes.c_char * type.nbytes).from_address(address)
     return np.frombuffer(memory, type.dtype).reshape(type.shape)
 
 

@@ -54,7 +54,7 @@ def _computed(code: Code, node: Expr, values: dict[Expr, Value]) -> Value:
     return value
 
 
-def _lane_loop(code: Code, loop: LaneLoop, most: int, start: Sequence[Value]) -> Sequence[Value]:
+def _lane_loop(code: Code, start: Sequence[Value], loop: LaneLoop, most: int) -> Sequence[Value]:
     """Which lanes are unfinished after at most so many turns, and the state."""
     lanes = max((x.lanes for x in start), default=1)
     fixed, state = (
@@ -194,7 +194,7 @@ class _Kernel:
                 (values[node],) = code.matched(self.every_offset(node.detail) + first)
             elif node.kind == "loop":
                 self.loop_results[node] = _lane_loop(
-                    code, *node.detail, [values[x] for x in node.args]
+                    code, [values[x] for x in node.args], *node.detail
                 )
             elif node.kind == "pick":
                 values[node] = self.loop_results[node.args[0]][node.detail]
@@ -281,7 +281,7 @@ class _Kernel:
         if store.accumulates or store.guard is not None:
             old = self.read(store.buffer, store.at)
             value = self.combine(store, old, value) if store.accumulates else value
-            for condition in (fresh, store.guard and self.values[store.guard]):
+            for condition in (fresh, None if store.guard is None else self.values[store.guard]):
                 value = value if condition is None else code.select(condition, value, old)
         base, index = self.located(store.buffer, store.at)
         address, stride = (
