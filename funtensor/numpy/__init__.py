@@ -7,7 +7,9 @@ API standard. Each module lists what it exports in its `__all__`.
 # ruff: noqa: F403
 from funtensor.core.array import ops as _ops
 from funtensor.numpy import conversion as _conversion
+from funtensor.numpy import fft as fft
 from funtensor.numpy import indexing as _indexing
+from funtensor.numpy import linalg as linalg
 from funtensor.numpy import standard as _standard
 from funtensor.numpy.choosing import *
 from funtensor.numpy.constants import *

@@ -1,0 +1,117 @@
+"""Linear algebra. Vectors are compared through products that do not depend on sign or phase."""
+
+import numpy as np
+
+from tests.ops.table import INEXACT, LAPACK, Arg, Row
+
+
+def dominant(a):
+    """Well conditioned, with distinct singular values and eigenvalues."""
+    m, n = a.shape[-2:]
+    return a / (4 * max(m, n, 1) ** 0.5) + np.eye(m, n) * np.linspace(2, 5, n)
+
+
+def shuffled(a):
+    """The same, but in need of pivoting."""
+    return np.roll(dominant(a), 1, -2) / 3
+
+
+def adjoint(a):
+    return a.mT.conj()
+
+
+def hermitian(a):
+    return (a + adjoint(a)) / 2
+
+
+def weighted(np, left, right):
+    """A product of paired vectors in which each pair has a weight of its own."""
+    return (left * np.cos(np.arange(left.shape[-1])).astype(left.dtype)) @ right
+
+
+def eigh(np, a):
+    values, vectors = np.linalg.eigh(hermitian(a))
+    return values, weighted(np, vectors, adjoint(vectors))
+
+
+def svd(np, a, **options):
+    u, s, vh = np.linalg.svd(a, **options)
+    return s, weighted(np, u[..., : s.shape[-1]], vh[..., : s.shape[-1], :])
+
+
+def power_sums(values):
+    return [(values**k).sum(-1) / max(1, values.shape[-1]) for k in (1, 2)]
+
+
+def norms(np, x, orders, axis):
+    return [np.linalg.norm(x, order, axis) for order in orders]
+
+
+def row(name, *args, dtypes=LAPACK, **options):
+    return Row("linalg." + name, *args, dtypes=dtypes, special=False, **options)
+
+
+SQUARE, POSITIVE = Arg("... n n", make=shuffled), Arg("n n", make=dominant)
+MATRIX, FULL = Arg("m n", make=dominant), Arg("M N", make=dominant)
+SIGNED = Arg("... n n", make=lambda a: shuffled(a) / 1.13)  # a determinant near 1 at any size
+INF = float("inf")
+VECTORS = 16  # slack: an error in a vector is that of the values over the gap between them
+
+ROWS = [
+    row("solve", SQUARE, Arg("... n k"), dtypes=INEXACT),
+    row("solve/shared", Arg("2 1 n n", make=shuffled), Arg("3 n k")),
+    row("inv", SQUARE),
+    row("det", SIGNED, slack=4),
+    row("det/large", Arg("2 5 5", make=shuffled)),
+    row("slogdet", SQUARE),
+    row(
+        "cholesky",
+        Arg("... n n", make=dominant),
+        both=lambda np, a: np.linalg.cholesky(hermitian(a)),
+    ),
+    row("qr", Arg("... m n", make=dominant)),
+    row("qr/complete", Arg("4 3", make=dominant), mode="complete", dtypes=LAPACK[:2]),
+    row("eigh", Arg("2 n n", make=dominant), both=eigh, slack=VECTORS),
+    row("eigvalsh", POSITIVE, UPLO="U"),
+    row("eigvals", POSITIVE, both=lambda np, a: power_sums(np.linalg.eigvals(a) + 0j)),
+    row("svd", Arg("2 m n", make=dominant), both=svd, slack=VECTORS),
+    row("svd/tall", Arg("5 3", make=dominant), both=svd, full_matrices=False, slack=VECTORS),
+    row("svdvals", Arg("... m n", make=dominant)),
+    row("pinv", Arg("2 m n", make=dominant)),
+    row(
+        "lstsq",
+        Arg("5 3", make=dominant),
+        Arg("5 K"),
+        both=lambda np, *ab: np.linalg.lstsq(*ab)[:2],
+    ),
+    row("matrix_rank", FULL, order=0),
+    row(
+        "cond",
+        Arg("N N", make=dominant),
+        both=lambda np, a: [np.linalg.cond(a, p) for p in (2, "fro")],
+    ),
+    row("norm", Arg(), dtypes=INEXACT),
+    row("norm/vectors", Arg("m N"), both=norms, orders=(0, 1, 3, -1.5, INF, -INF), axis=1),
+    row("norm/matrices", FULL, both=norms, orders=("nuc", 2, -2, 1, -INF), axis=(1, 0)),
+    row("vector_norm", Arg("m n k"), axis=(2, 0), keepdims=True),
+    row("matrix_norm", Arg("... m n")),
+    row("matrix_power", SQUARE, n=-3),
+    row(
+        "multi_dot",
+        Arg("m"),
+        Arg("m n"),
+        Arg("n k"),
+        both=lambda np, *xs: np.linalg.multi_dot(xs),
+        slack=4,
+    ),
+    row(
+        "tensorinv",
+        Arg("6 6", make=shuffled),
+        both=lambda np, a: np.linalg.tensorinv(a.reshape(2, 3, 6)),
+    ),
+    row("tensorsolve", Arg("2 2", make=shuffled), Arg("2")),
+    row("cross", Arg("n 3"), Arg("3")),
+    row("outer", Arg("m"), Arg("n")),
+    row("diagonal", Arg("k m n"), offset=1),
+    row("trace", Arg("k m n")),
+]
