@@ -71,9 +71,17 @@ class Array(Typed):
     def tobytes(self, order: Any = "C") -> bytes:
         return self._contents("tobytes()").tobytes(order)
 
-    def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
+    def __dlpack__(
+        self,
+        *,
+        stream: Any = None,
+        max_version: Any = None,
+        dl_device: Any = None,
+        copy: bool | None = None,
+    ) -> Any:
         # A copy by default, because PyTorch writes through DLPack's read-only flag.
-        return self.__array__(copy=copy is not False).__dlpack__(**options)
+        memory = self.__array__(copy=copy is not False)
+        return memory.__dlpack__(stream=stream, max_version=max_version, dl_device=dl_device)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return 1, 0  # the first CPU

@@ -22,6 +22,7 @@ from funtensor.numpy.editing import *
 from funtensor.numpy.einstein import *
 from funtensor.numpy.elementwise import *
 from funtensor.numpy.formulas import *
+from funtensor.numpy.grids import *
 from funtensor.numpy.indexing import *
 from funtensor.numpy.joining import *
 from funtensor.numpy.mapping import *
@@ -37,6 +38,7 @@ from funtensor.numpy.shapes import *
 from funtensor.numpy.sorting import *
 from funtensor.numpy.standard import *
 from funtensor.numpy.statistics import *
+from funtensor.numpy.tapers import *
 
 vars(_ops).update(
     {name: value for name, value in globals().items() if not name.startswith("_")},

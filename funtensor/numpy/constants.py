@@ -1,4 +1,4 @@
-"""The dtypes by name, NumPy's abstract dtypes, and the mathematical constants."""
+"""The dtypes by name, NumPy's abstract dtypes, constants, and the options for printing."""
 
 from math import e, inf, nan, pi
 
@@ -13,7 +13,9 @@ from numpy import (
     inexact,
     integer,
     number,
+    printoptions,
     s_,
+    set_printoptions,
     signedinteger,
     unsignedinteger,
 )
@@ -27,6 +29,7 @@ __all__ += ["dtype", "e", "euler_gamma", "float16", "float32", "float64", "float
 __all__ += ["index_exp", "inexact", "inf", "int8", "int16", "int32", "int64", "int_", "integer"]
 __all__ += ["nan", "ndarray", "newaxis", "number", "pi", "s_", "signedinteger", "single", "uint"]
 __all__ += ["uint8", "uint16", "uint32", "uint64", "unsignedinteger"]
+__all__ += ["cdouble", "complex_", "csingle", "float_", "printoptions", "set_printoptions"]
 
 newaxis = None
 
@@ -42,6 +45,6 @@ uint64 = uint = ScalarType(np.uint64)
 float16 = ScalarType(np.float16)
 bfloat16 = ScalarType(dtypes.bfloat16)
 float32 = single = ScalarType(np.float32)
-float64 = double = ScalarType(np.float64)
-complex64 = ScalarType(np.complex64)
-complex128 = ScalarType(np.complex128)
+float64 = double = float_ = ScalarType(np.float64)
+complex64 = csingle = ScalarType(np.complex64)
+complex128 = cdouble = complex_ = ScalarType(np.complex128)

@@ -58,11 +58,19 @@ def _stacked(nested: Any, dtype: DType) -> Array:
     return concatenate(*[reshaped(row, (1, *row.shape)) for row in rows], axis=0)
 
 
+def _on_host(nested: Any) -> Any:
+    if isinstance(nested, list | tuple):
+        return list(map(_on_host, nested))
+    return np.asarray(nested) if isinstance(nested, Array) else nested
+
+
 def _from_lists(nested: Sequence[Any], dtype: Any) -> Array:
     samples = _samples(nested) or [0.0]
     target = dtype_or(dtype, common_dtype("asarray", samples)[0])
     if any(isinstance(x, Tracer) for x in samples):
         return _stacked(nested, target)
+    if any(isinstance(x, Array) for x in samples):
+        nested = _on_host(nested)
     try:
         return wrap(quiet().run(np.array, nested, target))
     except (ValueError, OverflowError) as error:

@@ -6,7 +6,7 @@ from funtensor.core import dtypes
 from funtensor.core.array import Array, ArrayLike
 from funtensor.core.errors import ShapeError, located
 from funtensor.numpy import elementwise as ew
-from funtensor.numpy.arguments import as_shape, one_of, operand, widened, with_rank
+from funtensor.numpy.arguments import as_shape, fitted, one_of, operand, widened, with_rank
 from funtensor.numpy.elementwise import where
 from funtensor.numpy.joining import concatenate
 from funtensor.numpy.padding import pad
@@ -21,7 +21,7 @@ from funtensor.primitives.indexing import gather
 from funtensor.primitives.shapes import filled, iota, spread, stretched
 
 __all__ = ["convolve", "correlate", "interp", "polyadd", "polyder", "polymul", "polysub", "polyval"]
-__all__ += ["vander"]
+__all__ += ["polyint", "vander"]
 
 
 def interp(
@@ -100,6 +100,14 @@ def polyder(p: ArrayLike, m: int = 1) -> Array:
     (p,) = promote("polyder", with_rank("polyder", p, 1, 1), inexact=True)
     for _ in range(min(*as_shape("polyder", m), len(p))):
         p = p[:-1] * (iota(size=len(p) - 1) + 1)[::-1]
+    return p
+
+
+def polyint(p: ArrayLike, m: int = 1, k: ArrayLike = 0) -> Array:
+    """The coefficients of the m-th antiderivative, with one constant `k` or one for each step."""
+    p, constants = promote("polyint", with_rank("polyint", p, 1, 1), k, inexact=True)
+    for constant in fitted("polyint", constants, as_shape("polyint", m)):
+        p = concatenate([p / (iota(size=len(p)) + 1)[::-1], constant[None]])
     return p
 
 

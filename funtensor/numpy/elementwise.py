@@ -45,6 +45,7 @@ class Binary(Protocol):
 
 
 def named(function: F, name: str, doc: str) -> F:
+    """Give a closure the name under which its module exports it, for `help` and for pickle."""
     function.__name__ = function.__qualname__ = name
     function.__doc__ = doc
     return function
@@ -265,8 +266,8 @@ def sign(x: ArrayLike, /) -> Array:
     x = operand("sign", x)
     if x.type.kind != "c":
         return arithmetic.sign(x)
-    size = where(x == 0, 1, absolute(x))
-    return arithmetic.make_complex(real(x) / size, imag(x) / size)
+    size = absolute(x)
+    return where(x == 0, 0, arithmetic.make_complex(real(x) / size, imag(x) / size))
 
 
 def reciprocal(x: ArrayLike, /) -> Array:

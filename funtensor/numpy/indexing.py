@@ -261,7 +261,7 @@ def take_along_axis(
     return moved(_gathered(x, [index], x.ndim - 1, mode, fill_value), x.ndim - 1, axis)
 
 
-def _not_in_place(name: str, inplace: bool) -> None:
+def not_in_place(name: str, inplace: bool) -> None:
     if inplace:
         raise located(
             ValueError, f"{name}: arrays are immutable. Pass inplace=False, and use the result."
@@ -279,7 +279,7 @@ def put_along_axis(
 ) -> Array:
     """A copy in which what `take_along_axis` reads is replaced. It needs `inplace=False`."""
     name = "put_along_axis"
-    _not_in_place(name, inplace)
+    not_in_place(name, inplace)
     original = operand(name, arr)
     x, axis = operand_and_axis(name, original, axis)
     rows, index = _along_axis(name, x, indices, axis, mode)
@@ -295,7 +295,7 @@ def put_along_axis(
 
 def put(a: ArrayLike, ind: Any, v: Any, mode: str | None = None, *, inplace: bool = True) -> Array:
     """A copy with `v`, repeated as needed, at flat indices. It needs `inplace=False`."""
-    _not_in_place("put", inplace)
+    not_in_place("put", inplace)
     x = operand("put", a)
     index, values = (
         positions_by_mode("put", ind, 0, x.size, mode).ravel(),

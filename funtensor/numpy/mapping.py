@@ -8,14 +8,15 @@ from typing import Any
 from funtensor.core.array import Array, ArrayLike
 from funtensor.core.errors import ShapeError, located
 from funtensor.core.types import Shape
-from funtensor.numpy.arguments import one_axis, operand
+from funtensor.numpy.arguments import ShapeLike, as_shape, one_axis, operand
 from funtensor.numpy.conversion import asarray
+from funtensor.numpy.creation import arange
 from funtensor.numpy.promotion import common_shape
 from funtensor.numpy.shapes import moveaxis
 from funtensor.primitives.shapes import moved, reshaped
 from funtensor.transforms.vmap import vmap
 
-__all__ = ["apply_along_axis", "vectorize"]
+__all__ = ["apply_along_axis", "fromfunction", "vectorize"]
 
 _GROUP = r"\((?:\w+(?:,\w+)*,?)?\)"
 _SIGNATURE = rf"{_GROUP}(?:,{_GROUP})*->{_GROUP}(?:,{_GROUP})*"
@@ -85,6 +86,17 @@ def vectorize(
         )
 
     return vectorized
+
+
+def fromfunction(
+    function: Callable[..., Any], shape: ShapeLike, *, dtype: Any = float, **kwargs: Any
+) -> Any:
+    """The results of `function(i, j, ...)`, a function of scalars, at every index of a shape."""
+    sizes = as_shape("fromfunction", shape)
+    mapped: Callable[..., Any] = functools.partial(function, **kwargs)
+    for axis in reversed(range(len(sizes))):
+        mapped = vmap(mapped, tuple(0 if k == axis else None for k in range(len(sizes))))
+    return mapped(*[arange(n, dtype=dtype) for n in sizes])
 
 
 def apply_along_axis(

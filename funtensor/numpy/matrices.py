@@ -1,5 +1,6 @@
 """Diagonals and triangles."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,14 @@ from funtensor.core.errors import ShapeError, located
 from funtensor.numpy import reductions
 from funtensor.numpy.arguments import as_shape, integer, many_axes, no_out, operand, with_rank
 from funtensor.numpy.creation import arange, tri
+from funtensor.numpy.indexing import not_in_place, put
 from funtensor.primitives.elementwise import like, select
 from funtensor.primitives.shapes import reshaped, stretched, transposed
 from funtensor.primitives.slicing import embed, sliced
 
 __all__ = ["diag", "diag_indices", "diag_indices_from", "diagflat", "diagonal", "trace", "tril"]
 __all__ += ["tril_indices", "tril_indices_from", "triu", "triu_indices", "triu_indices_from"]
+__all__ += ["fill_diagonal"]
 
 
 def _flat_diagonal(rows: int, columns: int, offset: int) -> range:
@@ -64,6 +67,14 @@ def diag(v: ArrayLike, k: int = 0) -> Array:
 def diagflat(v: ArrayLike, k: int = 0) -> Array:
     """The matrix with all the elements of `v` on its k-th diagonal."""
     return diag(operand("diagflat", v).ravel(), k)
+
+
+def fill_diagonal(a: ArrayLike, val: ArrayLike, *, inplace: bool = True) -> Array:
+    """A copy with `val`, repeated as needed, on the main diagonal. It needs `inplace=False`."""
+    not_in_place("fill_diagonal", inplace)
+    x = with_rank("fill_diagonal", a, 2)
+    step = sum(math.prod(x.shape[axis + 1 :]) for axis in range(x.ndim))
+    return put(x, arange(min(x.shape)) * step, val, inplace=False)
 
 
 def _below(x: Array, k: int) -> Array:

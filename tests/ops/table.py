@@ -157,6 +157,17 @@ class Row:
             return self._ref(*operands, **self._keywords)
 
 
+def together(names, *args, **options):
+    """One row, and so one compilation, for functions of `funtensor.numpy` that take the same
+    arguments: `together("fliplr flipud", Arg("m n"))`. A row's name joins them with "+"."""
+    paths, slash, label = names.partition("/")
+
+    def both(np, *operands, **keywords):
+        return [getattr(np, name)(*operands, **keywords) for name in paths.split()]
+
+    return Row("+".join(paths.split()) + slash + label, *args, both=both, **options)
+
+
 def _find(path, usual, other):
     try:
         return pkgutil.resolve_name(usual + path)
