@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from funtensor.compiler import tuning
 from funtensor.compiler.expressions import Buffer, Expr, Graph, Index, reachable
-from funtensor.compiler.steps import Block, Nest, Step, Store
+from funtensor.compiler.steps import Block, Nest, Step, Store, rewritten
 
 
 class Hazards:
@@ -65,20 +65,7 @@ class _Host:
             )
             if not (shares and self._is_safe(guest) and _reductions_agree(nest, guest)):
                 return False
-        stores = guest.stores
-        if loads:
-            node, index = self.graph.rewriter(
-                guest.nodes, {x: self.stored[x.detail] for x in loads}
-            )
-            stores = [
-                s._replace(
-                    at=index(s.at),
-                    value=node(s.value),
-                    factor=s.factor and node(s.factor),
-                    guard=s.guard and node(s.guard),
-                )
-                for s in stores
-            ]
+        stores = rewritten(self.graph, guest, {x: self.stored[x.detail] for x in loads})
         fresh = reachable((root for s in stores for root in s.roots()), nest.nodes)
         nest.stores += stores
         nest.nodes |= fresh

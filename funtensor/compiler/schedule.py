@@ -7,6 +7,7 @@ from funtensor.compiler.copies import drop_copies
 from funtensor.compiler.expressions import Graph
 from funtensor.compiler.fusion import Fusion
 from funtensor.compiler.grouping import group_steps
+from funtensor.compiler.layouts import relay_operands
 from funtensor.compiler.lowering.dispatch import lower
 from funtensor.compiler.memory import Memory
 from funtensor.compiler.merging import drop_dead_stores, merge_nests
@@ -47,6 +48,7 @@ def _optimise(graph: Graph, block: Block) -> None:
     drop_copies(block)
     merge_nests(graph, block)
     drop_dead_stores(block)
+    relay_operands(graph, block)
     group_steps(graph, block)
     for step in block.steps:
         for inner in step.blocks():

@@ -1,7 +1,7 @@
 """Program to program: inline calls, share repeated work, fold constants, and prune.
 
 The program is traced again by a trace that rewrites each equation as it arrives. Every rewrite
-gives the same bits. Weakness has no meaning from here on, and is not kept.
+gives the same bits, but for the order of sums. Weakness has no meaning from here on, and is not kept.
 """
 
 import math
@@ -210,3 +210,20 @@ def _transpose(simplifier: Simplifier, x: Array, axes: Any) -> Any:
 @rewrites(shapes.iota)
 def _one_position(simplifier: Simplifier, size: int) -> Any:
     return shapes.filled(0, (1,), dtypes.int64) if size == 1 else None
+
+
+@rewrites(shapes.reduce_sum)
+def _sum_before_broadcasting(simplifier: Simplifier, x: Array, axes: Any) -> Any:
+    made = simplifier.made_by(x, shapes.broadcast)
+    if made is None or x.size == 0 or x.dtype in dtypes.HALVES or x.type.kind != "f":
+        return None
+    (source,), places = made[0], made[1]["axes"]
+    own = tuple([k for k, axis in enumerate(places) if axis in axes])
+    total = shapes.reduce_sum(source, axes=own) if own else source
+    copies = math.prod(x.shape[axis] for axis in axes if axis not in places)
+    kept = [axis for axis in range(x.ndim) if axis not in axes]
+    return shapes.broadcast(
+        arithmetic.multiply(total, like(x, copies)),
+        shape=tuple([x.shape[axis] for axis in kept]),
+        axes=tuple([kept.index(axis) for axis in places if axis not in axes]),
+    )

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from funtensor.compiler.expressions import AXES, Buffer, Expr, Index, affine, of, reachable
+from funtensor.compiler.expressions import AXES, Buffer, Expr, Graph, Index, affine, of, reachable
 from funtensor.core import dtypes
 from funtensor.core.concrete import NDArray
 from funtensor.core.dtypes import DType
@@ -128,6 +128,22 @@ class Nest(Tileable):
             * self.cost
             * max(s.buffer.dtype.itemsize // 4 or 1 for s in self.stores)
         )
+
+
+def rewritten(graph: Graph, nest: Nest, replacements: dict[Expr, Expr]) -> list[Store]:
+    """The stores of a nest, with some of its expressions replaced."""
+    if not replacements:
+        return nest.stores
+    node, index = graph.rewriter(nest.nodes, replacements)
+    return [
+        s._replace(
+            at=index(s.at),
+            value=node(s.value),
+            factor=s.factor and node(s.factor),
+            guard=s.guard and node(s.guard),
+        )
+        for s in nest.stores
+    ]
 
 
 @dataclass(eq=False)

@@ -8,6 +8,7 @@ from funtensor.compiler.expressions import AXES, Buffer, Graph, Index, affine, o
 from funtensor.compiler.memory import ALIGNMENT
 from funtensor.compiler.steps import Access, Block, Group, Matmul, Nest, Step, Store, Tileable
 from funtensor.compiler.values import flat, substituted
+from funtensor.compiler.vectors import terms_in_memory
 from funtensor.core.primitive import Primitive
 from funtensor.primitives.elementwise import add
 
@@ -52,6 +53,13 @@ def _row_bytes(step: Tileable) -> int:
     return sum(touched.values())
 
 
+def _terms_in_a_row(step: Tileable) -> int:
+    """How many terms each row may add, one by one, to a running sum in memory."""
+    if not (isinstance(step, Nest) and _row_reductions(step)):
+        return 0
+    return max(terms_in_memory(step, store) for store in step.stores)
+
+
 def _cut(group: Group) -> None:
     steps, rows, cores = group.steps, group.rows, tuning.CORES
     work = sum(step.work for step in steps)
@@ -61,12 +69,9 @@ def _cut(group: Group) -> None:
     row_bytes = max(alive, *map(_row_bytes, steps), 1)
     wanted = max(tuning.TILE_BYTES // row_bytes, *map(_least_rows, steps))
     summed = [buffer for step in steps for buffer in _row_reductions(step)]
-    # Where a row is one element or a few, a tile's running sum is already blocked in registers.
-    in_memory = any(
-        isinstance(s, Nest) and len(s.extents) > 1 and _row_reductions(s) for s in steps
-    )
-    if in_memory:
-        wanted = min(wanted, tuning.CHUNK_TERMS)
+    terms = max(map(_terms_in_a_row, steps))
+    if terms:
+        wanted = min(wanted, max(tuning.CHUNK_TERMS // terms, 1))
     tiles = max(rows // wanted, 1)
     if group.parallel:
         busy = min(cores, max(2 * work // tuning.PARALLEL_WORK, 2))
@@ -84,7 +89,7 @@ def _cut(group: Group) -> None:
     if summed:
         partial_bytes = sum(buffer.nbytes for buffer in summed)
         affordable = work // (16 * partial_bytes) // cores * cores
-        accurate = -(-(rows if in_memory else group.tiles) // tuning.CHUNK_TERMS)
+        accurate = -(-max(rows * terms, group.tiles) // tuning.CHUNK_TERMS)
         accurate = min(accurate, tuning.PARTIAL_BYTES // partial_bytes)
         chunks = max(min(group.chunks, max(affordable, cores)), accurate)
         group.chunks = min(-(-chunks // cores) * cores if group.parallel else chunks, group.tiles)

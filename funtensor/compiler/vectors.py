@@ -2,10 +2,11 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Container
+from dataclasses import dataclass, replace
 
 from funtensor.compiler import tuning
-from funtensor.compiler.expressions import Index
+from funtensor.compiler.expressions import Expr, Index
 from funtensor.compiler.steps import Nest, Store
 from funtensor.core.dtypes import bool_
 
@@ -21,57 +22,71 @@ class Loop:
     lanes: int = 1
 
 
-def plan_loops(nest: Nest, rows: tuple[int, int], vector_bytes: int) -> list[Loop]:
-    """The loops from the outermost in, for tiles that have between `rows[0]` and `rows[1]` rows."""
+def plan_loops(
+    nest: Nest, rows: tuple[int, int], vector_bytes: int, movable: Container[Expr] = ()
+) -> list[Loop]:
+    """The loops from the outermost in, for tiles that have between `rows[0]` and `rows[1]` rows.
+
+    The plan assumes that the `movable` loads will be laid out to suit it.
+    """
+    loops = _joined_loops(nest, rows)
+    if not loops:
+        return loops
+    sizes = Counter(store.buffer.dtype.itemsize for store in nest.stores)
+    for node in nest.nodes:
+        if node.kind != "axis" and node.axes and node.dtype != bool_:
+            sizes[node.dtype.itemsize] += 1 if node.kind == "load" else node.cost
+    native = min(max(vector_bytes // max(sorted(sizes), key=sizes.__getitem__), 1), 32)
+    model, plans = _Model(nest, rows[0], native, movable), []
+    for chosen in reversed(loops):
+        most = min(model.extent(chosen), 4 * native, 64) if _is_free(nest, chosen.axis) else 1
+        for lanes in (1 << k for k in range(most.bit_length())):
+            if lanes == 1 or 4 * lanes > min(native, most):
+                plan = [replace(loop, lanes=lanes) if loop is chosen else loop for loop in loops]
+                plans.append(sorted(plan, key=lambda loop: (loop.inner, loop.lanes > 1)))
+    return min(plans, key=model.cycles)
+
+
+def _joined_loops(nest: Nest, rows: tuple[int, int]) -> list[Loop]:
     indices = [n.index for n in nest.nodes if n.index is not None] + [s.at for s in nest.stores]
-    inner, loops = _inner_axes(nest), list[Loop]()
+    inner = _inner_axes(nest, all(store.accumulates for store in nest.stores if store.reduced))
+    loops = list[Loop]()
+
+    def joins(a: int, b: int) -> bool:
+        alike = all((s.reduced >> a & 1) == (s.reduced >> b & 1) for s in nest.stores)
+        return alike and all(i.stride(a) == i.stride(b) * nest.extents[b] for i in indices)
+
     for axis, extent in enumerate(nest.extents):
         by_rows = axis == nest.row and rows[0] != rows[1]
         extent = extent if axis != nest.row else 1 if by_rows else rows[0]
         loop = Loop(axis, extent, by_rows, bool(inner >> axis & 1))
-        if loops and axis != nest.row and _joins(nest, indices, loops[-1], loop):
+        whole = axis != nest.row or rows[0] == nest.extents[axis]
+        if loops and whole and loops[-1].inner == loop.inner and joins(axis - 1, axis):
             loop.extent, loop.by_rows = loops[-1].extent * extent, loops.pop().by_rows
         loops.append(loop)
-
-    def least(loop: Loop) -> int:
-        return loop.extent * (rows[0] if loop.by_rows else 1)
-
-    sizes = Counter(
-        n.dtype.itemsize
-        for n in nest.nodes
-        if n.kind not in ("axis", "constant") and n.axes and n.dtype != bool_
-    )
-    sizes.update(s.buffer.dtype.itemsize for s in nest.stores)
-    native = min(max(vector_bytes // sizes.most_common(1)[0][0], 1), 32)
-    terms = math.prod(least(loop) for loop in loops if loop.inner)
-    choices = [
-        (_cost_per_element(nest, loop, least(loop), lanes, native, terms), -loop.axis, lanes, loop)
-        for loop in loops
-        for lanes in (1, 2, 4, 8, 16, 32, 64)
-        if lanes <= min(least(loop), 4 * native) and (lanes == 1 or _is_free(nest, loop.axis))
-    ]
-    if choices:
-        *_, lanes, chosen = min(choices, key=lambda choice: choice[:3])
-        chosen.lanes = lanes
-    return sorted(loops, key=lambda loop: (loop.inner, loop.lanes > 1))
+    return loops
 
 
-def _inner_axes(nest: Nest) -> int:
+def _inner_axes(nest: Nest, may_accumulate: bool) -> int:
+    """The axes that are reduced in registers. Any other is reduced in memory, at each point."""
     masks = {store.reduced for store in nest.stores} - {0}
     if len(masks) != 1:
         return max(masks, default=0) & ~1
-    reductions = [store for store in nest.stores if store.reduced]
-    if all(store.accumulates for store in reductions) and masks == {1} and len(nest.extents) > 1:
-        # Summing columns in registers walks down them, which suits neither wide rows nor maps.
-        if len(reductions) < len(nest.stores) or math.prod(nest.extents[1:]) > tuning.WIDE_ROW:
-            return 0
-    return masks.pop()
+    (mask,) = masks
+    kept = nest.extents[mask.bit_length() :]
+    # Summing columns in registers walks down them, which suits neither wide rows nor maps.
+    awkward = math.prod(kept) > tuning.WIDE_ROW or not all(s.reduced for s in nest.stores)
+    short = math.prod(nest.extents[1 : mask.bit_length()]) <= tuning.CHUNK_TERMS // 8
+    leading = mask & (mask + 1) == 0 and nest.row == 0
+    return 0 if may_accumulate and leading and kept and awkward and short else mask
 
 
-def _joins(nest: Nest, indices: list[Index], outer: Loop, loop: Loop) -> bool:
-    a, b = outer.axis, loop.axis
-    alike = all((s.reduced >> a & 1) == (s.reduced >> b & 1) for s in nest.stores)
-    return alike and all(index.stride(a) == index.stride(b) * loop.extent for index in indices)
+def terms_in_memory(nest: Nest, store: Store) -> int:
+    """How many times for each row a reduction over rows would update its total in memory."""
+    outer = store.reduced & ~_inner_axes(nest, may_accumulate=True)
+    return math.prod(n for axis, n in enumerate(nest.extents) if axis and outer >> axis & 1) * (
+        outer & 1
+    )
 
 
 def _is_free(nest: Nest, axis: int) -> bool:
@@ -82,41 +97,62 @@ def _is_free(nest: Nest, axis: int) -> bool:
     )
 
 
-def _access_cost(index: Index, axis: int, lanes: int, vectors: float) -> float:
-    stride = abs(index.stride(axis))
-    if index.computed_axes >> axis & 1 or stride > tuning.TINY_AXIS:
-        return 1.5 * lanes
-    return 0.5 * vectors * (2 * stride - 1) if stride else 0.5
+class _Model:
+    """Estimates how long a nest takes under a plan."""
 
+    def __init__(self, nest: Nest, rows: int, native: int, movable: Container[Expr]) -> None:
+        self.nest, self.rows, self.native, self.movable = nest, rows, native, movable
+        self.loads = [node for node in nest.nodes if node.kind == "load"]
+        self.arithmetic = Counter[int]()  # by the axes that it varies on
+        for node in nest.nodes:
+            self.arithmetic[node.axes] += node.cost * (node.kind != "load")
+        self.size = nest.cost
 
-def _store_cost(store: Store, axis: int, lanes: int, vectors: float) -> float:
-    if store.reduced >> axis & 1:
-        return vectors + 2 * math.log2(lanes)
-    return (vectors if abs(store.at.stride(axis)) == 1 else 1.5 * lanes) * (1 + store.accumulates)
+    def extent(self, loop: Loop) -> int:
+        return loop.extent * (self.rows if loop.by_rows else 1)
 
+    def cycles(self, loops: list[Loop]) -> float:
+        vector = max(loops, key=lambda loop: loop.lanes)
+        axis, lanes, vectors = vector.axis, vector.lanes, max(vector.lanes / self.native, 1)
+        inner = sum(1 << loop.axis for loop in loops if loop.inner)
+        accumulators = sum(bool(store.reduced & inner) for store in self.nest.stores)
+        # Several vectors at once hide latency, until they outgrow the registers.
+        if vectors > 1 and (
+            vectors * accumulators > 8 or vectors * self.size > tuning.UNROLLED_COST
+        ):
+            return math.inf
+        turns = [1]  # of each loop's body, in all
+        for loop in loops:
+            turns.append(turns[-1] * -(-self.extent(loop) // loop.lanes))
 
-def _cost_per_element(
-    nest: Nest, loop: Loop, extent: int, lanes: int, native: int, terms: int
-) -> float:
-    """An estimate in cycles, if `loop` runs `lanes` at a time. `terms` go into each reduction."""
-    axis, vectors = loop.axis, max(lanes / native, 1)
-    each_turn, at_the_end, accumulators = 1.0, 0.0, 0
-    for node in nest.nodes:
-        if node.kind == "load":
-            each_turn += _access_cost(node.detail[1], axis, lanes, vectors) * bool(node.axes)
-        elif node.axes:
-            each_turn += 0.5 * node.cost * (vectors if node.axes >> axis & 1 else 0.5)
-    for store in nest.stores:
-        if store.reduced and terms > 1:
-            accumulators += 1
-            at_the_end += _store_cost(store, axis, lanes, vectors)
-        else:
-            each_turn += _store_cost(store, axis, lanes, vectors)
-    if accumulators:
-        each_turn = max(each_turn + 0.5 * accumulators * vectors, 4)  # the latency of a sum
-    # Several vectors at once hide latency, until they outgrow the registers and the compile time.
-    if vectors > 1 and (vectors * accumulators > 8 or vectors * nest.cost > tuning.UNROLLED_COST):
-        return math.inf
-    turns = -(-extent // lanes)
-    per_element = (each_turn + 2 * (nest.cost > 16)) * turns / extent
-    return per_element + at_the_end / terms * (1 if loop.inner else turns / extent)
+        def times(axes: int) -> int:
+            depths = [d for d, loop in enumerate(loops, 1) if axes >> loop.axis & 1]
+            return turns[max(depths, default=0)]
+
+        def access(index: Index, stride: int) -> float:
+            if lanes > 1 and (index.computed_axes >> axis & 1 or stride > tuning.TINY_AXIS):
+                return 1.5 * lanes
+            return 0.5 * vectors * (2 * stride - 1) if stride and lanes > 1 else 0.5
+
+        def writing(store: Store) -> float:
+            if store.reduced >> axis & 1:
+                return vectors + 2 * math.log2(lanes) + store.accumulates
+            contiguous = lanes == 1 or abs(store.at.stride(axis)) == 1
+            return (vectors if contiguous else 1.5 * lanes) * (1 + store.accumulates)
+
+        total = (
+            sum(turns[1:]) * (1 + 2 * (self.size > 16)) + 0.5 * accumulators * vectors * turns[-1]
+        )
+        for axes, cost in self.arithmetic.items():
+            total += 0.5 * cost * times(axes) * (vectors if axes >> axis & 1 else 1)
+        for load in self.loads:
+            stride = abs(load.detail[1].stride(axis))
+            total += times(load.axes) * access(
+                load.detail[1], min(stride, 1) if load in self.movable else stride
+            )
+        if accumulators:
+            total = max(total, 3 * turns[-1])  # the latency of a sum
+        outside = turns[sum(not loop.inner for loop in loops)]
+        return total + sum(
+            writing(s) * (outside if s.reduced & inner else turns[-1]) for s in self.nest.stores
+        )

@@ -1,8 +1,8 @@
 """Generated matrix multiplication, for one thread. Sizes are arguments, so shapes share the code.
 
 A tile of the result is held in registers while a strip of the left operand meets a panel of the
-right. The panel is first copied to be contiguous, so that it stays in the first-level cache
-while every strip of a block passes it, from the second.
+right. Panels are first copied to be contiguous, a few at a time, so that one stays in the
+first-level cache while every strip of a block passes it, from the second.
 """
 
 from collections.abc import Sequence
@@ -14,9 +14,10 @@ from funtensor.core.dtypes import DType, int32, int64
 
 _DEPTH = 256  # terms in a block. Fixed, so that how rows are shared out never changes a sum.
 _BLOCK_BYTES = 1024  # of one term's rows in a block of the left operand
-_PANEL_BYTES = 4 * VECTOR_BYTES * _DEPTH
-_COPY_BYTES = _BLOCK_BYTES + 64  # between the terms of a copied block: not a power of two
-SCRATCH_BYTES = _PANEL_BYTES + _COPY_BYTES * _DEPTH
+_BAND_BYTES = 256  # of one term's columns in the panels that are copied together
+_PANELS_BYTES = _BAND_BYTES * _DEPTH + 16 * 64
+_STRIPS_BYTES = (_BLOCK_BYTES + 64) * (_DEPTH + 8)
+SCRATCH_BYTES = _PANELS_BYTES + _STRIPS_BYTES
 _IN_PLACE_BYTES = 16 * 1024  # an operand that spans no more is read where it is
 
 
@@ -98,20 +99,35 @@ def tile(module: Module, name: str, dtype: DType, height: int, vectors: int) -> 
     module.define(code, name=name)
 
 
+def _spacing(width: int, dtype: DType) -> int:
+    """Elements from one copied panel or strip to the next: not a multiple of a cache's way."""
+    return width * _DEPTH + min(64 // dtype.itemsize, 4 * width)
+
+
 @routine
-def pack_rows(module: Module, name: str, dtype: DType, vectors: int) -> None:
-    """Fill a panel from an operand whose columns are adjacent."""
+def pack_rows(module: Module, name: str, dtype: DType, width: int) -> None:
+    """Copy an operand whose columns are adjacent into panels of `width` columns."""
     code = Code(module, int64, int64, POINTER, int64, POINTER)
-    (columns, depth, source, stride, panel), lanes = code.parameters, _lanes(dtype)
-    masks = [_mask(code, columns - v * lanes, lanes) for v in range(vectors)]
+    columns, depth, source, stride, panels = code.parameters
+    whole, lanes = columns / width, min(_lanes(dtype), width)
 
-    def term(k: Value) -> None:
-        row = code.offset(source, k * stride, dtype)
-        for v, mask in enumerate(masks):
-            values = _masked_load(code, code.offset(row, v * lanes, dtype), mask, dtype)
-            code.store(code.offset(panel, (k * vectors + v) * lanes, dtype), values)
+    def copy(k: Value, panel: Value, left_over: Value | None = None) -> None:
+        for first in range(0, width, lanes):
+            count = min(lanes, width - first)
+            address = code.offset(source, k * stride + panel * width + first, dtype)
+            if left_over is None:
+                values = code.load(address, dtype, count)
+            else:
+                values = _masked_load(code, address, _mask(code, left_over - first, count), dtype)
+            code.store(
+                code.offset(panels, panel * _spacing(width, dtype) + k * width + first, dtype),
+                values,
+            )
 
-    code.each(depth, term)
+    with code.when(whole > 0):
+        code.each(depth, lambda k: code.each(whole, lambda panel: copy(k, panel)))
+    with code.when(whole * width < columns):
+        code.each(depth, lambda k: copy(k, whole, columns - whole * width))
     module.define(code, name=name)
 
 
@@ -132,25 +148,26 @@ def _transposed(code: Code, rows: Sequence[Value]) -> Sequence[Value]:
 
 
 @routine
-def pack_columns(module: Module, name: str, dtype: DType, vectors: int) -> None:
-    """Fill a panel from an operand whose terms are adjacent."""
+def pack_columns(module: Module, name: str, dtype: DType, width: int) -> None:
+    """The same for an operand whose terms are adjacent."""
     code = Code(module, int64, int64, POINTER, int64, POINTER)
-    columns, depth, source, stride, panel = code.parameters
-    width, side = vectors * _lanes(dtype), min(_lanes(dtype), 8)
+    columns, depth, source, stride, panels = code.parameters
+    side = min(_lanes(dtype), 8)
 
-    def some_columns(first: Number) -> None:
+    def some_columns(first: Value) -> None:
         numbers = [code.least(first + j, columns - 1) for j in range(side)]
         sources = [code.offset(source, stride * j, dtype) for j in numbers]
+        panel = code.offset(panels, first / width * _spacing(width, dtype) + first % width, dtype)
 
         def square(k: Value) -> None:  # past the last term it writes zeros, within the panel
             mask = _mask(code, depth - k, side)
             rows = [_masked_load(code, code.offset(p, k, dtype), mask, dtype) for p in sources]
             for j, values in enumerate(_transposed(code, rows)):
-                code.store(code.offset(panel, (k + j) * width + first, dtype), values)
+                code.store(code.offset(panel, (k + j) * width, dtype), values)
 
         code.each(depth, square, step=side)
 
-    code.each(width, some_columns, step=side)
+    code.each((columns + width - 1) / width * width, some_columns, step=side)
     module.define(code, name=name)
 
 
@@ -164,50 +181,37 @@ def blocks(
     width, size = vectors * _lanes(dtype), dtype.itemsize
     count = (m + _BLOCK_BYTES // size - 1) / (_BLOCK_BYTES // size)
     block_rows = ((m + count - 1) / count + height - 1) / height * height  # even blocks
-    copy_stride = _COPY_BYTES // size
+    band = max(_BAND_BYTES // size, width)
     multiply = tile(module, dtype, height, vectors)
-    pack = (pack_columns if right == "columns" else pack_rows)(module, dtype, vectors)
+    pack = (pack_columns if right == "columns" else pack_rows)(module, dtype, width)
 
     def block(first_term: Value, first_row: Value) -> None:
         depth, rows = code.least(k - first_term, _DEPTH), code.least(m - first_row, block_rows)
-        strips, term_stride = code.offset(a, first_row * a_row + first_term * a_term, dtype), a_term
+        strips = code.offset(a, first_row * a_row + first_term * a_term, dtype)
+        spacing: Number = a_row * height
+        term_stride: Number = a_term
         if left == "copied":
-            source, strips = strips, code.offset(scratch, _PANEL_BYTES)
-            (term_stride,) = code.matched(copy_stride)
-
-            def copy(i: Value) -> None:
-                ends = (
-                    code.offset(strips, i * copy_stride, dtype),
-                    code.offset(source, i * a_term, dtype),
-                )
-                code.call("memcpy", POINTER, *ends, rows * size)
-
-            code.each(depth, copy)
+            source, strips = strips, code.offset(scratch, _PANELS_BYTES)
+            code.call(pack_rows(module, dtype, height), None, rows, depth, source, a_term, strips)
+            spacing, term_stride = _spacing(height, dtype), height
 
         def panel(first: Value) -> None:
             source = code.offset(b, first_term * b_term + first * b_column, dtype)
             in_place = (n - first >= width) & (right == "direct")
-            with code.when(~in_place):
+            place = first % (width if right == "direct" else band)
+            with code.when(~in_place & (place == 0)):
                 stride = b_column if right == "columns" else b_term
-                code.call(pack, None, code.least(n - first, width), depth, source, stride, scratch)
-            terms = code.select(in_place, source, scratch), code.select(in_place, b_term, width)
+                code.call(pack, None, code.least(n - first, band), depth, source, stride, scratch)
+            copied = code.offset(scratch, place / width * _spacing(width, dtype), dtype)
+            terms = code.select(in_place, source, copied), code.select(in_place, b_term, width)
 
-            def strip(i: Value) -> None:
+            def strip(i: Value, address: Value) -> list[Value]:
                 target = code.offset(c, (first_row + i) * c_row + first, dtype)
-                operands = code.offset(strips, i * a_row, dtype), a_row, term_stride, *terms
-                code.call(
-                    multiply,
-                    None,
-                    rows - i,
-                    n - first,
-                    depth,
-                    *operands,
-                    target,
-                    c_row,
-                    adds | first_term,
-                )
+                operands = address, a_row, term_stride, *terms, target, c_row
+                code.call(multiply, None, rows - i, n - first, depth, *operands, adds | first_term)
+                return [code.offset(address, spacing, dtype)]
 
-            code.each(rows, strip, step=height)
+            code.each(rows, strip, strips, step=height)
 
         code.each(n, panel, step=width)
 

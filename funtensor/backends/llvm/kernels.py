@@ -5,7 +5,9 @@ a multiple of its lanes, the last vector steps back to overlap the one before; s
 reads or writes past the end, and the few lanes that repeat are masked only where that matters.
 """
 
+import functools
 import math
+import operator
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -13,6 +15,7 @@ from typing import Any, NamedTuple
 from funtensor.backends.llvm.code import POINTER, Code, Module, Number, Value
 from funtensor.compiler import tuning
 from funtensor.compiler.expressions import Buffer, Expr, Index, LaneLoop, in_order, reachable
+from funtensor.compiler.speculation import Speculation, is_scale, speculate
 from funtensor.compiler.steps import Nest, Store, identity
 from funtensor.compiler.vectors import Loop, plan_loops
 from funtensor.core.dtypes import KIND, bool_, int32, int64
@@ -97,10 +100,18 @@ class _Kernel:
         self.in_registers = [store for store in nest.stores if store.reduced & inner]
         self.at_each_point = [store for store in nest.stores if not store.reduced & inner]
         self.by_depth: dict[int, list[Expr]] = defaultdict(list)
+        self.used_later: dict[int, set[Expr]] = defaultdict(set)  # deeper in, or by a store
+        depths: dict[Expr, int] = {}
         for node in in_order(nest.nodes):
-            depths = [d + 1 for d, loop in enumerate(loops) if node.axes >> loop.axis & 1]
+            varies = [d for d, loop in enumerate(loops, 1) if node.axes >> loop.axis & 1]
+            depth = depths[node] = max(varies, default=0)
             if node.kind != "axis":
-                self.by_depth[max(depths, default=0)].append(node)
+                self.by_depth[depth].append(node)
+            for arg in node.args:
+                if depths[arg] < depth:
+                    self.used_later[depths[arg]].add(arg)
+        for root in (root for store in nest.stores for root in store.roots()):
+            self.used_later[depths[root]].add(root)
 
     # Loops
 
@@ -186,8 +197,11 @@ class _Kernel:
 
     def evaluate(self, depth: int) -> None:
         code, values = self.code, self.values
+        speculation = speculate(self.by_depth[depth], self.used_later[depth])
         for node in self.by_depth[depth]:
-            if node.kind == "load":
+            if speculation is not None and is_scale(node):
+                values[node] = values[node.args[0]] * values[node.args[1]]
+            elif node.kind == "load":
                 values[node] = self.read(*node.detail)
             elif node.kind == "position":
                 first = self.first_row * step if (step := self.nest.row_stride(node.detail)) else 0
@@ -200,6 +214,21 @@ class _Kernel:
                 values[node] = self.loop_results[node.args[0]][node.detail]
             else:
                 values[node] = _computed(code, node, values)
+        if speculation is not None:
+            self.confirm(speculation)
+
+    def confirm(self, speculation: Speculation) -> None:
+        code, values = self.code, self.values
+        plain = [values[node] for node in speculation.watched]
+        tests = [x != x for x in plain]
+
+        def with_care() -> list[Value]:
+            for node in speculation.affected:
+                values[node] = _computed(code, node, values)
+            return [values[node] for node in speculation.watched]
+
+        failed = code.any(functools.reduce(operator.or_, tests))
+        values.update(zip(speculation.watched, code.either(failed, with_care, plain, rare=True)))
 
     def first_offset(self, index: Index) -> Number:
         """The index at the first lane; at every lane, where it depends on data that varies."""
