@@ -41,6 +41,11 @@ def _masked_load(code: Code, address: Value, mask: Value, dtype: DType) -> Value
     return code.instruction(text, dtype, mask.lanes)
 
 
+def _prefetch(code: Code, address: Value, level: int) -> None:
+    """A hint to bring a line into a cache. It never faults, wherever it points."""
+    code.emit(f"call void @llvm.prefetch({address}, i32 0, i32 {4 - level}, i32 1)")
+
+
 @routine
 def tile(module: Module, name: str, dtype: DType, height: int, vectors: int) -> None:
     """Up to `height` rows by `vectors` vectors of the result."""
@@ -64,7 +69,7 @@ def tile(module: Module, name: str, dtype: DType, height: int, vectors: int) -> 
 
     targets = [code.offset(c, c_row * r, dtype) for r in numbers]
     for target in targets:
-        code.emit(f"call void @llvm.prefetch({target}, i32 1, i32 3, i32 1)")
+        _prefetch(code, target, level=1)
     sums = code.each(
         depth, term, *[code.splat(code.constant(0, dtype), lanes)] * (height * vectors)
     )
@@ -188,6 +193,7 @@ def blocks(
     def block(first_term: Value, first_row: Value) -> None:
         depth, rows = code.least(k - first_term, _DEPTH), code.least(m - first_row, block_rows)
         strips = code.offset(a, first_row * a_row + first_term * a_term, dtype)
+        share = _DEPTH * width // band * height / rows + 1
         spacing: Number = a_row * height
         term_stride: Number = a_term
         if left == "copied":
@@ -205,13 +211,27 @@ def blocks(
             copied = code.offset(scratch, place / width * _spacing(width, dtype), dtype)
             terms = code.select(in_place, source, copied), code.select(in_place, b_term, width)
 
-            def strip(i: Value, address: Value) -> list[Value]:
+            def strip(i: Value, address: Value, fetched: Value) -> list[Value]:
                 target = code.offset(c, (first_row + i) * c_row + first, dtype)
                 operands = address, a_row, term_stride, *terms, target, c_row
                 code.call(multiply, None, rows - i, n - first, depth, *operands, adds | first_term)
-                return [code.offset(address, spacing, dtype)]
+                if right != "direct":
+                    code.each(fetched + share, fetch, start=fetched)
+                return [code.offset(address, spacing, dtype), fetched + share]
 
-            code.each(rows, strip, strips, step=height)
+            def fetch(piece: Value) -> None:
+                """Part of the next band, so that copying it will not wait for memory."""
+                if right == "rows":
+                    offset = piece * b_term + band
+                else:
+                    offset = (piece / (_DEPTH // band) + band) * b_column + piece % (
+                        _DEPTH // band
+                    ) * band
+                start = code.offset(source, offset - place * b_column, dtype)
+                for line in range(0, _BAND_BYTES, 64):
+                    _prefetch(code, code.offset(start, line), level=2)
+
+            code.each(rows, strip, strips, place / width * (_DEPTH * width // band), step=height)
 
         code.each(n, panel, step=width)
 
