@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 
 from funtensor.core.errors import located
@@ -19,7 +18,6 @@ int32: DType = np.dtype(np.int32)
 int64: DType = np.dtype(np.int64)
 uint64: DType = np.dtype(np.uint64)
 float16: DType = np.dtype(np.float16)
-bfloat16: DType = np.dtype(ml_dtypes.bfloat16)
 float32: DType = np.dtype(np.float32)
 float64: DType = np.dtype(np.float64)
 complex64: DType = np.dtype(np.complex64)
@@ -29,10 +27,10 @@ complex128: DType = np.dtype(np.complex128)
 KIND: dict[DType, str] = {
     bool_: "b",
     **{np.dtype(f"{kind}{size}"): kind for kind in "iu" for size in (1, 2, 4, 8)},
-    **dict.fromkeys((float16, bfloat16, float32, float64), "f"),
+    **dict.fromkeys((float16, float32, float64), "f"),
     **dict.fromkeys((complex64, complex128), "c"),
 }
-HALVES = (float16, bfloat16)
+HALVES = [float16]  # bfloat16 joins this and KIND when it is first met
 
 # Sets of kinds, for saying what an operation accepts.
 ANY, NUMBERS, ORDERED, REALS = "biufc", "iufc", "biuf", "iuf"
@@ -73,13 +71,32 @@ def _valid_default(dtype: Any) -> DType:
     return found
 
 
+@functools.cache
+def load_bfloat16() -> DType:
+    """Importing ml_dtypes takes several times as long as importing NumPy, so it waits until now."""
+    import ml_dtypes
+
+    dtype: DType = np.dtype(ml_dtypes.bfloat16)
+    KIND[dtype] = "f"
+    HALVES.append(dtype)
+    return _CANONICAL.setdefault(dtype, dtype)
+
+
+def is_bfloat16(dtype: DType) -> bool:
+    return dtype in HALVES[1:]
+
+
 def canonical(dtype: Any) -> DType:
     """The supported dtype that `dtype` names. `float` and `complex` follow the default float."""
     if dtype is float:
         return get_default_float()
     if dtype is complex:
         return complex_of(get_default_float())
+    if isinstance(dtype, str) and dtype == "bfloat16":
+        return load_bfloat16()
     found = _CANONICAL.get(np.dtype(dtype))
+    if found is None and np.dtype(dtype).name == "bfloat16":
+        return load_bfloat16()
     if found is None:
         found = _CANONICAL.get(np.dtype(dtype).newbyteorder("="))
     if found is None:

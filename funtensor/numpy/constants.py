@@ -20,7 +20,6 @@ from numpy import (
     unsignedinteger,
 )
 
-from funtensor.core import dtypes
 from funtensor.core.array import Array as ndarray
 from funtensor.numpy.datatypes import ScalarType
 
@@ -43,7 +42,7 @@ uint16 = ScalarType(np.uint16)
 uint32 = ScalarType(np.uint32)
 uint64 = uint = ScalarType(np.uint64)
 float16 = ScalarType(np.float16)
-bfloat16 = ScalarType(dtypes.bfloat16)
+bfloat16 = ScalarType("bfloat16")
 float32 = single = ScalarType(np.float32)
 float64 = double = float_ = ScalarType(np.float64)
 complex64 = csingle = ScalarType(np.complex64)

@@ -1,8 +1,9 @@
 """The names of the dtypes, and questions about them."""
 
+import functools
+import sys
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from funtensor.core import dtypes
@@ -20,8 +21,11 @@ class ScalarType:
     """Names a dtype wherever one is taken. Calling it converts a value, traced or not."""
 
     def __init__(self, dtype: Any) -> None:
-        self.dtype: DType = np.dtype(dtype)
-        self.__name__ = self.dtype.name
+        self.__name__: str = dtype if isinstance(dtype, str) else np.dtype(dtype).name
+
+    @functools.cached_property
+    def dtype(self) -> DType:
+        return dtypes.canonical(self.__name__)
 
     def __call__(self, x: Any) -> Array:
         return asarray(x, self.dtype)
@@ -33,7 +37,7 @@ class ScalarType:
         return hash(self.dtype)
 
     def __repr__(self) -> str:
-        return f"funtensor.numpy.{self.dtype}"
+        return f"funtensor.numpy.{self.__name__}"
 
 
 def _dtype_of(x: Any) -> DType:
@@ -91,7 +95,7 @@ def isdtype(dtype: Any, kind: Any) -> bool:
 def issubdtype(arg1: Any, arg2: Any) -> bool:
     """NumPy's `issubdtype`, in which bfloat16 counts as floating."""
     if arg2 in (np.floating, np.inexact, np.number) and isinstance(arg2, type):
-        return np.issubdtype(arg1, arg2) or np.issubdtype(arg1, dtypes.bfloat16)
+        return "bfloat16" in str(arg1) or np.issubdtype(arg1, arg2)
     return np.issubdtype(arg1, arg2)
 
 
@@ -117,7 +121,8 @@ class FloatInfo(NamedTuple):
 
 def finfo(dtype: Any, /) -> FloatInfo:
     """The limits of a float or complex dtype, or of an array's."""
-    info = ml_dtypes.finfo(_dtype_of(dtype))  # type: ignore[no-untyped-call]
+    found = _dtype_of(dtype)
+    info = (sys.modules["ml_dtypes"] if dtypes.is_bfloat16(found) else np).finfo(found)
     fields = list(FloatInfo.__annotations__.items())[1:]
     return FloatInfo(info.dtype, *[kind(getattr(info, field)) for field, kind in fields])
 

@@ -10,7 +10,6 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
-from opt_einsum import get_symbol
 
 from funtensor.core import dtypes
 from funtensor.core.array import Array
@@ -22,10 +21,14 @@ from funtensor.primitives.elementwise import add, nonlinear
 from funtensor.primitives.rules import Tangent, common_dtype, require
 
 
+def _letter(number: int) -> str:
+    return chr(ord("a") + number if number < 26 else 0x100 + number)
+
+
 @functools.lru_cache(maxsize=4096)
 def spec_of(x: Sequence[Hashable], y: Sequence[Hashable], result: Sequence[Hashable]) -> str:
     """The spec for any labels, lettered in order of appearance so that equal ones are equal."""
-    letters = {label: get_symbol(i) for i, label in enumerate(dict.fromkeys([*x, *y]))}
+    letters = {label: _letter(i) for i, label in enumerate(dict.fromkeys([*x, *y]))}
     return "{},{}->{}".format(*("".join(letters[k] for k in term) for term in (x, y, result)))
 
 

@@ -53,10 +53,10 @@ class Elementwise(Builtin):
 
     def specialise(self, types: Sequence[ArrayType], result_type: Any, params: Any) -> Rule:
         run = super().specialise(types, result_type, params)
-        if result_type.dtype != dtypes.bfloat16:
+        if not dtypes.is_bfloat16(result_type.dtype):
             return run
         # NumPy functions that lack a bfloat16 loop answer in a wider float.
-        return lambda *values: np.asarray(run(*values), dtypes.bfloat16)
+        return lambda *values: np.asarray(run(*values), result_type.dtype)
 
     def _chain_rule(
         self, primals: Sequence[Array], tangents: Sequence[Tangent], **params: Any

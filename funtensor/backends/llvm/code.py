@@ -7,6 +7,7 @@ written in scope is reused.
 
 from __future__ import annotations
 
+import functools
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -19,14 +20,7 @@ from funtensor.core.dtypes import KIND, DType, bool_, float32, int64
 
 POINTER: DType = np.dtype(object)
 
-# Halves and complex numbers are carried as their bits.
-_TYPES = {dtype: f"i{8 * dtype.itemsize}" for dtype in KIND} | {
-    bool_: "i1",
-    float32: "float",
-    dtypes.float64: "double",
-    POINTER: "ptr",
-}
-_KINDS = KIND | {POINTER: "u"}
+_NAMED_TYPES = {bool_: "i1", float32: "float", dtypes.float64: "double", POINTER: "ptr"}
 _ARITHMETIC = {  # float, signed, unsigned
     "+": ("fadd", "add", "add"),
     "-": ("fsub", "sub", "sub"),
@@ -47,8 +41,11 @@ _ARITHMETIC = {  # float, signed, unsigned
 }
 
 
+@functools.cache
 def type_name(dtype: DType, lanes: int = 1) -> str:
-    return _TYPES[dtype] if lanes == 1 else f"<{lanes} x {_TYPES[dtype]}>"
+    """Halves and complex numbers are carried as their bits."""
+    name = _NAMED_TYPES.get(dtype, f"i{8 * dtype.itemsize}")
+    return name if lanes == 1 else f"<{lanes} x {name}>"
 
 
 def _operator(symbol: str, swapped: bool = False) -> Callable[[Value, Any], Value]:
@@ -169,10 +166,10 @@ class Code:
         """A number, or the bytes of one. An integer that does not fit wraps."""
         if dtype == POINTER:
             return Value(self, f"inttoptr (i64 {value} to ptr)" if value else "null", dtype)
-        if _TYPES[dtype][0] == "i":
+        if type_name(dtype)[0] == "i":
             if isinstance(value, bytes):
                 value = int.from_bytes(value, "little")
-            bits = int(_TYPES[dtype][1:])
+            bits = int(type_name(dtype)[1:])
             return Value(self, str(int(value) % 2**bits), dtype)
         layout = "f" if dtype == float32 else "d"
         if not isinstance(value, bytes):
@@ -202,10 +199,10 @@ class Code:
     def binary(self, symbol: str, left: Any, right: Any) -> Value:
         for x, other in ((left, right), (right, left)):  # keep address arithmetic short
             neutral = type(other) is int and (symbol, other) in (("+", 0), ("*", 1))
-            if neutral and _KINDS[x.dtype] != "f":
+            if neutral and KIND.get(x.dtype, "u") != "f":
                 return x  # type: ignore[no-any-return]
         x, y = self.matched(left, right)
-        opcode = _ARITHMETIC[symbol]["fi".find(_KINDS[x.dtype])]
+        opcode = _ARITHMETIC[symbol]["fi".find(KIND.get(x.dtype, "u"))]
         return self.pure(f"{opcode} {x}, {y.name}", x, bool_ if "cmp" in opcode else None)
 
     def select(self, condition: Value, if_true: Any, if_false: Any) -> Value:
@@ -228,7 +225,7 @@ class Code:
         return self.pure(f"{opcode} {x} to {type_name(dtype, x.lanes)}", x, dtype)
 
     def bitcast(self, x: Value, dtype: DType) -> Value:
-        if _TYPES[x.dtype] == _TYPES[dtype]:
+        if type_name(x.dtype) == type_name(dtype):
             return Value(self, x.name, dtype, x.lanes)
         return self.cast("bitcast", x, dtype)
 
@@ -261,7 +258,7 @@ class Code:
     def _convert_half(self, x: Value, dtype: DType) -> Value:
         """Between float32 and either 16-bit float."""
         word, half = np.dtype(np.uint32), "half" if x.lanes == 1 else f"<{x.lanes} x half>"
-        if x.dtype == dtypes.bfloat16:
+        if dtypes.is_bfloat16(x.dtype):
             return self.bitcast(self.cast("zext", x, word) << 16, dtype)
         if x.dtype == dtypes.float16:
             narrow = self.pure(f"bitcast {x} to {half}", x)
@@ -280,7 +277,8 @@ class Code:
         dtype, lanes = values[0].dtype, values[0].lanes
         name += "f" * (dtype == float32)
         if lanes == 1:
-            return self.call(name, dtype, *values)
+            result: Value = self.call(name, dtype, *values)
+            return result
         sources, target = [self.spilled(x) for x in values], self.variable(dtype, lanes)
 
         def one(lane: Number) -> None:
@@ -293,7 +291,7 @@ class Code:
     def call(self, function: str | Value, result: DType | None, *arguments: Any) -> Any:
         """Call by name or through a pointer. A Python int is passed as an int64."""
         values = [x if isinstance(x, Value) else self.constant(x, int64) for x in arguments]
-        returned = "void" if result is None else _TYPES[result]
+        returned = "void" if result is None else type_name(result)
         if isinstance(function, str) and not function.startswith("llvm."):
             signature = ", ".join(x.type for x in values)
             self.module.declarations[function] = (
@@ -334,7 +332,9 @@ class Code:
         if isinstance(count, int) and count == 0:
             return pointer
         (index,) = self.matched(count)
-        return self.pure(f"getelementptr {_TYPES[_in_memory(dtype)]}, {pointer}, {index}", pointer)
+        return self.pure(
+            f"getelementptr {type_name(_in_memory(dtype))}, {pointer}, {index}", pointer
+        )
 
     def load(self, pointer: Value, dtype: DType, lanes: int = 1) -> Value:
         stored = _in_memory(dtype)
@@ -349,7 +349,7 @@ class Code:
     def variable(self, dtype: DType, count: int = 1) -> Value:
         """Room on the stack."""
         name = self.fresh("%v")
-        self.lines[0] += f"\n{name} = alloca {_TYPES[_in_memory(dtype)]}, i32 {count}, align 16"
+        self.lines[0] += f"\n{name} = alloca {type_name(_in_memory(dtype))}, i32 {count}, align 16"
         return Value(self, name, POINTER)
 
     def spilled(self, x: Value) -> Value:
