@@ -37,4 +37,4 @@ def test_every_primitive_is_reached_by_a_row():
         elsewhere |= getattr(module, "TESTED_IN", {})
     assert [path for path in elsewhere.values() if not (ROOT / path).is_file()] == []
     missing = [p.name for p in defined() if p not in reached and p.name not in elsewhere]
-    assert sorted(missing) == []
+    assert not missing, f"no row reaches {', '.join(sorted(missing))}"

@@ -1,6 +1,8 @@
 """Every row of the table, under every transform. `table.py` says how to write a row."""
 
 import itertools
+from collections.abc import Callable
+from typing import NamedTuple
 
 import ml_dtypes
 import numpy as np
@@ -82,13 +84,13 @@ def flat(values):
 def gradient(row, dtype):
     """The row's VJP as a function of its operands. The cotangents vary by element."""
 
-    def pulled(*values):
+    def cotangents(*values):
         positions = moving(row, dtype)
         function = restricted(row.ours, values, positions)
         results, pull = ft.vjp(function, *[values[i] for i in positions])
         return pull(like(results, generator(row, 0)))
 
-    return pulled
+    return cotangents
 
 
 @each_row()
@@ -233,17 +235,39 @@ def test_vmap(row, draw):
         assert_matches(none, [x[None][:0] for x in one], [], "bits", 1, "with no examples")
 
 
+class Case(NamedTuple):
+    """One call in the row's compiled program."""
+
+    function: Callable
+    draw: Draw
+    dtype: np.dtype
+    match: str
+    examples: int = 0  # if any, the function is mapped over so many
+
+    def operands(self, row, seed):
+        """The first call has the special values; the second has other, ordinary ones."""
+        draw = self.draw._replace(special=False) if seed else self.draw._replace(layout="dense")
+        seeds = range(10 * seed, 10 * seed + max(self.examples, 1))
+        calls = [operands(row, draw._replace(seed=draw.seed + i), self.dtype) for i in seeds]
+        return [np.stack(xs) for xs in zip(*calls)] if self.examples else calls[0]
+
+    def __call__(self, values):
+        return (ft.vmap(self.function) if self.examples else self.function)(*values)
+
+
 def jit_cases(row, extra):
-    """(function, draw, dtype, match) for each call in the row's one compiled program."""
     main = main_dtype(row)
     others = [dtype for dtype in row.dtypes if dtype not in WIDE_FLOATS]
     dtypes = [FLOAT32] * (FLOAT32 in row.dtypes) + some(row, others, 1, 0)
     calls = [(SPECIAL, dtype) for dtype in (row.dtypes if row.exhaustive or LONG else dtypes)]
     calls += [(EMPTY, main), (INNER_EMPTY, row.dtypes[0]), (ODD, main)]
     calls += [(draw, some(row, row.dtypes, 1, draw.seed)[0]) for draw in extra]
-    cases = [(row.ours, draw, dtype, row.match) for draw, dtype in calls]
+    cases = [Case(row.ours, draw, dtype, row.match) for draw, dtype in calls]
     if moving(row, main):
-        cases += [(gradient(row, main), draw, main, "terms") for draw in (ODD, *extra)]
+        cases += [Case(gradient(row, main), draw, main, "terms") for draw in (ODD, *extra)]
+        cases.append(Case(gradient(row, main), SMALL, main, "terms", examples=19))
+    elif row.args:
+        cases.append(Case(row.ours, SMALL, main, row.match, examples=19))
     return cases
 
 
@@ -255,15 +279,14 @@ def test_jit(row, extra):
     cases = jit_cases(row, extra)
 
     def program(calls):
-        return [function(*values) for (function, *_), values in zip(cases, calls)]
+        return [case(values) for case, values in zip(cases, calls)]
 
     jitted = {backend: ft.jit(program, backend=backend) for backend in ("numpy", "native")}
-    # The second call has other values, none of them special, and takes the short way in.
-    for changes in ({"layout": "dense"}, {"seed": 1, "special": False}):
-        calls = [operands(row, draw._replace(**changes), dtype) for _, draw, dtype, _ in cases]
+    for seed in range(2):
+        calls = [case.operands(row, seed) for case in cases]
         shared = ft.tree.map(lambda x: fnp.asarray(x, copy=False), calls)
         eager = program(shared)
         for backend, function in jitted.items():
             for case, values, found, wanted in zip(cases, calls, function(shared), eager):
-                what = f"{case[0].__name__} on the {backend} backend in {case[2]}"
-                assert_matches(found, wanted, values, case[3], row.slack, what)
+                what = f"on the {backend} backend, {case.function.__name__} in {case.dtype}"
+                assert_matches(found, wanted, values, case.match, row.slack, what)

@@ -44,7 +44,7 @@ ELEMENTWISE = {
     "powers_of_zero": (lambda y: 0.0**y, [1, 2], [0, 0], [0, 0]),
     "tie": (lambda x: fnp.maximum(x, 1) + 4 * fnp.minimum(x, 1), [0, 1, 2], [4, 2.5, 1], [0, 0, 0]),
     "tie_with_itself": (lambda x: fnp.maximum(x, x), [0, INF], [1, 1], [0, 0]),
-    "logaddexp": (lambda x: fnp.logaddexp(x, -INF), [0, INF, -INF], [1, 1, 0.5], [0, 0, 0]),
+    "logaddexp": (lambda x: fnp.logaddexp(x, -INF), [0, INF], [1, 1], [0, 0]),
 }
 
 
@@ -62,6 +62,7 @@ GRADIENTS = {
     "unused_infinity": (lambda x: fnp.log(x)[1], [0, 2], [0, 0.5]),
     "max_ties": (fnp.max, [1, 3, 3], [0, 0.5, 0.5]),
     "min_of_infinities": (fnp.min, [INF, INF], [0.5, 0.5]),
+    "logaddexp_of_infinities": (lambda x: fnp.logaddexp(x[0], x[1]), [-INF, -INF], [0.5, 0.5]),
     "prod_one_zero": (fnp.prod, [2, 0, 5], [0, 10, 0]),
     "prod_two_zeros": (fnp.prod, [0, 3, 0], [0, 0, 0]),
     "hypot_origin": (lambda x: fnp.hypot(x[0], x[1]), [0, 0], [0, 0]),
