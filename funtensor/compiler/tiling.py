@@ -27,7 +27,8 @@ def tiled(graph: Graph, block: Block, steps: list[Tileable], local: set[Buffer])
 def _row_reductions(step: Tileable) -> list[Buffer]:
     if isinstance(step, Matmul):
         return [step.out.buffer] if step.row == len(step.extents) - 1 else []
-    assert isinstance(step, Nest)
+    if not isinstance(step, Nest):
+        return []
     return [s.buffer for s in step.stores if step.row is not None and s.reduced >> step.row & 1]
 
 
