@@ -7,6 +7,7 @@ from pathlib import Path
 
 import funtensor as ft
 from funtensor.core.primitive import Builtin
+from tests.ops.functions import gradient, main_dtype, moving
 from tests.ops.inputs import Draw, operands
 from tests.ops.table import all_rows, row_files
 
@@ -29,9 +30,10 @@ def used_by(program):
 def test_every_primitive_is_reached_by_a_row():
     reached = set()
     for _, row in all_rows():
-        for dtype in {row.dtypes[0], row.dtypes[-1]} if row.traceable else ():
+        for dtype in {row.dtypes[0], row.dtypes[-1], main_dtype(row)} if row.traceable else ():
             values = operands(row, Draw((3, 4, 2, 5), (2, 3)), dtype)
-            reached.update(used_by(ft.make_ir(row.ours)(*values)))
+            function = gradient(row, dtype) if moving(row, dtype) else row.ours
+            reached.update(used_by(ft.make_ir(function)(*values)))
     elsewhere = {}
     for module in row_files().values():
         elsewhere |= getattr(module, "TESTED_IN", {})
