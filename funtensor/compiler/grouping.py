@@ -53,6 +53,7 @@ def _choose_nest_rows(nest: Nest) -> None:
         axis
         for axis in range(len(nest.extents))
         if all(store.at.stride(axis) or store.reduced >> axis & 1 for store in nest.stores)
+        and not any(store.overlapping >> axis & 1 for store in nest.stores)
     ]
     if axes and nest.work >= 8 * tuning.PARALLEL_WORK:
         axes.sort(key=lambda axis: not _shares_evenly(nest.extents[axis]))

@@ -97,7 +97,7 @@ def _reductions_agree(a: Nest, b: Nest) -> bool:
 def _is_mergeable(step: Step) -> bool:
     if not isinstance(step, Nest):
         return False
-    scatters = any(s.guard is not None or s.at.computed_axes for s in step.stores)
+    scatters = any(s.guard is not None or s.at.computed_axes or s.overlapping for s in step.stores)
     return not step.extents or not (scatters or step.copies)
 
 

@@ -92,6 +92,7 @@ class Store(NamedTuple):
     accumulates: bool = False  # what the buffer holds is combined in too
     factor: Expr | None = None  # a sum's terms are `value * factor`, not rounded
     guard: Expr | None = None  # nothing is written where this is false
+    overlapping: int = 0  # a bit for each axis along which threads would write to the same places
 
     def roots(self) -> list[Expr]:
         optional = [x for x in (self.factor, self.guard) if x is not None]

@@ -20,9 +20,11 @@ from funtensor.primitives.elementwise import Elementwise, convert, converted, se
 from funtensor.primitives.logic import bitcast
 from funtensor.primitives.ordering import argsort
 from funtensor.primitives.shapes import reduce_sum
+from funtensor.primitives.windows import fold
 
 _ACCUMULATING = (
     cumulative,
+    fold,
     contract,
     reduce_sum,
     reductions.reduce_prod,
