@@ -18,6 +18,8 @@ from funtensor.primitives.shapes import reshaped, stretched
 
 ShapeLike: TypeAlias = int | Sequence[int]
 
+_HALVES = frozenset(dtypes.HALVES)  # hashing a dtype is quicker than comparing two
+
 
 def operand(name: str, x: Any) -> Array:
     return x if isinstance(x, Array) else as_array(x, f"an operand of {name}")
@@ -39,12 +41,12 @@ def truth(name: str, x: Any) -> Array:
 
 def widened(x: Array) -> Array:
     """Halves as float32, for a computation of several steps that should round once."""
-    return converted(x, dtypes.accumulator_of(x.type.dtype), x.type.weak)
+    return converted(x, dtypes.float32, x.type.weak) if x.type.dtype in _HALVES else x
 
 
 def narrowed(result: Array, like: Array) -> Array:
     """The inverse of `widened`, for a result computed from `like`."""
-    return converted(result, like.dtype, like.type.weak) if like.dtype in dtypes.HALVES else result
+    return converted(result, like.dtype, like.type.weak) if like.type.dtype in _HALVES else result
 
 
 def integer(name: str, what: str, value: Any) -> int:
@@ -63,6 +65,8 @@ def is_several(values: Any) -> bool:
 
 def integers(name: str, what: str, values: Any) -> tuple[int, ...]:
     """One integer or several, as a tuple."""
+    if type(values) is int:
+        return (values,)
     return tuple([integer(name, what, n) for n in (values if is_several(values) else [values])])
 
 

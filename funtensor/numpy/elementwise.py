@@ -33,6 +33,7 @@ __all__ += ["not_equal", "positive", "pow", "power", "real", "reciprocal", "rema
 __all__ += ["right_shift", "rint", "sign", "signbit", "sin", "sinh", "sqrt", "square", "subtract"]
 __all__ += ["tan", "tanh", "true_divide", "trunc", "where"]
 
+_REALS = (int, float)
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -286,7 +287,7 @@ _MULTIPLIED_OUT = 4  # the highest power of a float for which multiplying stays 
 def power(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """x1 ** x2. An integer to a negative integer power raises ValueError."""
     x, y = _as_numbers(*pair("power", x1, x2))
-    if type(x2) in (int, float):
+    if type(x2) in _REALS:
         exponent: Any = x2
         if exponent == 1:
             return x
@@ -365,7 +366,10 @@ def where(
         return ops.nonzero(condition, size=size, fill_value=fill_value)
     if x is None or y is None or size is not None or fill_value is not None:
         raise located(ValueError, "where takes both x and y, or neither and then perhaps a size")
-    return select(*align("where", [truth("where", condition), *promote("where", x, y)]))
+    sides = (
+        pair("where", x, y) if type(x) in _REALS or type(y) in _REALS else promote("where", x, y)
+    )
+    return select(*align("where", [truth("where", condition), *sides]))
 
 
 def clip(

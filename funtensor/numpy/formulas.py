@@ -13,15 +13,17 @@ from funtensor.numpy.conversion import asarray
 from funtensor.numpy.datatypes import finfo
 from funtensor.numpy.elementwise import isfinite, isnan, rint, where
 from funtensor.numpy.promotion import pair, promote
+from funtensor.numpy.shapes import broadcast_arrays
 from funtensor.primitives.arithmetic import make_complex
 from funtensor.primitives.elementwise import converted, like, stop_gradient
 from funtensor.primitives.logic import bitcast
 from funtensor.primitives.shapes import zeros
+from funtensor.transforms.while_loops import flat_while
 
 __all__ = ["allclose", "angle", "around", "array_equal", "array_equiv", "bitwise_count", "deg2rad"]
 __all__ += ["degrees", "divmod", "fix", "float_power", "fmax", "fmin", "frexp", "heaviside"]
 __all__ += ["isclose", "iscomplex", "isneginf", "isposinf", "isreal", "ldexp", "logaddexp2", "modf"]
-__all__ += ["nan_to_num", "rad2deg", "radians", "round", "sinc"]
+__all__ += ["gcd", "lcm", "nan_to_num", "rad2deg", "radians", "round", "sinc"]
 
 
 def round(a: ArrayLike, decimals: int = 0, out: None = None) -> Array:
@@ -188,6 +190,34 @@ def bitwise_count(x: ArrayLike, /) -> Array:
         fields = (2**64 - 1) // (2**width + 1)
         bits = (bits & fields) + ((bits >> width) & fields)
     return converted(bits, dtypes.uint8)
+
+
+def _magnitudes(name: str, x1: ArrayLike, x2: ArrayLike) -> tuple[list[Array], Array]:
+    """The operands' sizes, unsigned so that the lowest integer has one, and a model result."""
+    x, y = broadcast_arrays(*promote(name, x1, x2))
+    if x.type.kind not in dtypes.INTEGERS:
+        raise located(TypeError, f"{name} takes integers, not {x.type}")
+    unsigned = dtypes.canonical(f"u{x.itemsize}")
+    return [converted(abs(v), unsigned) for v in (x, y)], y if x.type.weak else x
+
+
+def _euclid(x: Array, y: Array) -> Array:
+    def step(a: Array, b: Array) -> list[Array]:
+        return [where(b == 0, a, b), a % b]  # a % 0 is 0
+
+    return flat_while(lambda a, b: reductions.any(b), step, [x, y])[0]
+
+
+def gcd(x1: ArrayLike, x2: ArrayLike) -> Array:
+    """The greatest common divisor."""
+    (x, y), model = _magnitudes("gcd", x1, x2)
+    return converted(_euclid(x, y), model.dtype, model.type.weak)
+
+
+def lcm(x1: ArrayLike, x2: ArrayLike) -> Array:
+    """The least common multiple."""
+    (x, y), model = _magnitudes("lcm", x1, x2)
+    return converted(x // _euclid(x, y) * y, model.dtype, model.type.weak)
 
 
 def nan_to_num(

@@ -25,9 +25,9 @@ from funtensor.numpy.subscripts import (
     MODES,
     Subscript,
     index_array,
-    part_of,
     read_subscript,
     resolved,
+    static_view,
 )
 from funtensor.primitives.checks import ensure
 from funtensor.primitives.elementwise import converted, select
@@ -42,7 +42,6 @@ from funtensor.primitives.shapes import (
     stretched,
     transposed,
 )
-from funtensor.primitives.slicing import take_slice, whole
 
 __all__ = ["put", "put_along_axis", "take", "take_along_axis"]
 
@@ -75,9 +74,11 @@ def getitem(
 ) -> Array:
     """`x[index]`. The two promises about the indices do not change what is read."""
     shape = x.type.shape
-    if type(index) is slice and shape and mode is None:
-        part = part_of(shape[0], index)
-        return x if part == range(shape[0]) else take_slice(x, window=(part, *whole(shape[1:])))
+    if mode is None and fill_value is None and wrap_negative_indices:
+        if (view := static_view(x, index)) is not None:
+            return view
+        if isinstance(index, Array) and index.type.kind == "i" and shape:
+            return gather(x, resolved(index, 0, shape[0], None), batch=0)
     one_of("indexing", "mode", mode, MODES)
     subscript = read_subscript(shape, index, mode, wrap_negative_indices)
     view = subscript.view(x)

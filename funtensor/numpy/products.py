@@ -12,6 +12,7 @@ from funtensor.core import dtypes
 from funtensor.core.array import Array, ArrayLike
 from funtensor.core.dtypes import DType
 from funtensor.core.errors import ShapeError, located
+from funtensor.core.trace import current
 from funtensor.core.types import Shape
 from funtensor.numpy.arguments import (
     as_shape,
@@ -105,7 +106,8 @@ def matmul(
         x, y = a.type, b.type
         if x.dtype is y.dtype and x.kind != "b":
             x_shape, y_shape, spec = _matmul_plan("matmul", x.shape, y.shape)
-            return contract(reshaped(a, x_shape), reshaped(b, y_shape), spec=spec)
+            if x_shape == x.shape and y_shape == y.shape:
+                return current.get().apply(contract, (a, b), {"spec": spec})  # type: ignore[no-any-return]
     return _product("matmul", a, b, _matmul_plan, precision, preferred_element_type)
 
 

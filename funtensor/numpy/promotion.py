@@ -1,5 +1,6 @@
 """Bringing operands to one dtype and one shape, which the primitives do not do themselves."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -59,6 +60,11 @@ def promote(name: str, *operands: Any, inexact: bool = False) -> list[Array]:
 
 def common_shape(name: str, shapes: Sequence[Shape]) -> Shape:
     """The shape to which all of them broadcast."""
+    return _common_shape(name, *shapes)
+
+
+@functools.lru_cache(maxsize=1024)
+def _common_shape(name: str, *shapes: Shape) -> Shape:
     common = max(shapes, key=len, default=())
     if all(shape == common[len(common) - len(shape) :] for shape in shapes):
         return common
@@ -71,7 +77,7 @@ def common_shape(name: str, shapes: Sequence[Shape]) -> Shape:
 
 def align(name: str, operands: Sequence[Array]) -> Sequence[Array]:
     """Broadcast operands for an elementwise primitive, which takes 0-d ones as they are."""
-    shape = common_shape(name, [x.type.shape for x in operands])
+    shape = _common_shape(name, *[x.type.shape for x in operands])
     return [stretched(x, shape) if x.type.ndim else x for x in operands]
 
 

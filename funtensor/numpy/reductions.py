@@ -8,6 +8,7 @@ from funtensor.core import dtypes
 from funtensor.core.array import Array, ArrayLike, Axes
 from funtensor.core.errors import ShapeError, located
 from funtensor.core.primitive import Builtin
+from funtensor.core.trace import current
 from funtensor.core.types import Shape
 from funtensor.numpy import elementwise
 from funtensor.numpy.arguments import (
@@ -32,8 +33,7 @@ __all__ += ["prod", "ptp", "std", "sum", "var"]
 
 
 def reduced_axes(name: str, axis: Axes, ndim: int) -> Dims:
-    axes = many_axes(name, axis, ndim)
-    return axes if axis is None or len(axes) < 2 else tuple(sorted(axes))
+    return tuple(range(ndim) if axis is None else sorted(many_axes(name, axis, ndim)))
 
 
 def kept(result: Array, shape: Shape, axes: Dims, keepdims: bool) -> Array:
@@ -69,6 +69,11 @@ def accumulated(x: Array, dtype: Any, promote_integers: bool = True) -> Array:
     return x
 
 
+def _total(x: Array, axes: Dims, keepdims: bool) -> Array:
+    result = current.get().apply(reduce_sum, (x,), {"axes": axes}) if axes else x
+    return kept(result, x.type.shape, axes, keepdims) if keepdims else result
+
+
 def sum(
     a: ArrayLike,
     axis: Axes = None,
@@ -80,13 +85,14 @@ def sum(
     promote_integers: bool = True,
 ) -> Array:
     """The sum over some axes, or over all. Integers are summed in 64 bits, halves in float32."""
+    if isinstance(a, Array) and a.type.kind == "f" and dtype is out is initial is where is None:
+        return _total(a, reduced_axes("sum", axis, a.type.ndim), keepdims)
     no_out("sum", out)
     x = accumulated(operand("sum", a), dtype, promote_integers)
     if x.type.kind == "b":
         result = any(x, axis, keepdims=keepdims, where=where)
     else:
-        axes, x = reduced_axes("sum", axis, x.type.ndim), _only("sum", x, where, 0)
-        result = kept(reduce_sum(x, axes=axes) if axes else x, x.type.shape, axes, keepdims)
+        result = _total(_only("sum", x, where, 0), reduced_axes("sum", axis, x.ndim), keepdims)
     return result if initial is None else result + _initial("sum", initial, x)
 
 
@@ -258,7 +264,7 @@ def mean(
     no_out("mean", out)
     model, x = _averaged("mean", a, dtype)
     axes = reduced_axes("mean", axis, x.ndim)
-    result = sum(x, axes, where=where) / _count("mean", x, axes, where)
+    result = _total(_only("mean", x, where, 0), axes, False) / _count("mean", x, axes, where)
     return kept(narrowed(result, model), x.shape, axes, keepdims)
 
 

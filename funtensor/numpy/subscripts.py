@@ -4,6 +4,7 @@
 and give a view. Then the index arrays, if there are any, pick from some axes of that view.
 """
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from funtensor.core import dtypes
 from funtensor.core.array import Array
 from funtensor.core.concrete import Concrete, as_array, literal
 from funtensor.core.errors import ConcretizationError, ShapeError, located
+from funtensor.core.trace import current
 from funtensor.core.types import Shape
 from funtensor.numpy.conversion import asarray
 from funtensor.numpy.elementwise import clip, minimum, where
@@ -24,6 +26,7 @@ from funtensor.primitives.shapes import inverse, reshaped, stretched, transposed
 from funtensor.primitives.slicing import Window, take_slice, update_slice, whole
 
 MODES = (None, "raise", "clip", "fill", "drop", "promise_in_bounds")
+_PLAIN = frozenset([int, type(None), type(...)])
 
 
 class Pick(NamedTuple):
@@ -64,17 +67,19 @@ def index_array(index: Any) -> Array:
 def resolved(index: Array, axis: int, size: int, mode: str | None, wrap: bool = True) -> Array:
     """Integer indices as int64 for gather and scatter, checked or clipped as `mode` says."""
     low = -size if wrap else 0
-    known = isinstance(index, Concrete)
     checks = mode in (None, "raise") or (mode == "clip" and size == 0)
     if checks and isinstance(index, Concrete) and index.size:
         values = index._value
-        if int(values.min()) < low or int(values.max()) >= size:
+        if (
+            int(np.minimum.reduce(values, None)) < low
+            or int(np.maximum.reduce(values, None)) >= size
+        ):
             first = values[(values < low) | (values >= size)][0]
             raise located(IndexError, out_of_range(first, axis, size))
     # The upper half of uint64 would turn negative, and so come into range.
     wide = converted(minimum(index, size) if index.dtype == dtypes.uint64 else index, dtypes.int64)
     if checks:
-        if not known:
+        if not isinstance(index, Concrete):
             ensure((wide >= low) & (wide < size), IndexError, out_of_range("{}", axis, size), index)
         return wide
     if mode == "clip":
@@ -172,6 +177,31 @@ def _axes_taken(entry: Any) -> int:
     if entry is None or entry is ...:
         return 0
     return entry.ndim if isinstance(entry, Array) and entry.type.kind == "b" else 1
+
+
+def static_view(x: Array, index: Any) -> Array | None:
+    """`x[index]` by a remembered plan, if the index holds only Python ints, slices of them, `...`
+    and None. Equal keys must mean the same, which rules out True and 1.0."""
+    key = []
+    for entry in index if type(index) is tuple else (index,):
+        if type(entry) is slice:
+            start, stop, step = entry = entry.start, entry.stop, entry.step
+            if not (type(start) in _PLAIN and type(stop) in _PLAIN and type(step) in _PLAIN):
+                return None
+        elif type(entry) not in _PLAIN:
+            return None
+        key.append(entry)
+    window, shape = _static_plan(x.type.shape, *key)
+    if window is not None:
+        x = current.get().apply(take_slice, (x,), {"window": window})
+    return x if x.type.shape == shape else reshaped(x, shape)
+
+
+@functools.lru_cache(maxsize=1024)
+def _static_plan(shape: Shape, *key: Any) -> tuple[Window | None, Shape]:
+    index = tuple(slice(*entry) if type(entry) is tuple else entry for entry in key)
+    found = read_subscript(shape, index, None, True)
+    return None if found.window == whole(shape) else found.window, found.view_shape
 
 
 def read_subscript(shape: Shape, index: Any, mode: str | None, wrap: bool) -> Subscript:

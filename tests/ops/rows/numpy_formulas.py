@@ -49,6 +49,7 @@ FORMULAS = [
     Row("logaddexp2", X, X, dtypes=FLOATS),
     Row("frexp", X, dtypes=(np.float16, *WIDE_FLOATS), match="bits"),
     Row("ldexp", X, EXPONENT, dtypes=(np.float16, *WIDE_FLOATS), match="bits", order=0),
+    together("gcd lcm", Arg(low=-90, high=90), Arg(low=-90, high=90), dtypes=INTEGERS),
     Row("bitwise_count", X, dtypes=BITS),
     Row("nan_to_num", X, nan=2.0, neginf=-5.0, dtypes=LAPACK, match="bits"),
     together("isclose allclose", X, X, rtol=0.5, equal_nan=True, dtypes=WIDE_FLOATS),
