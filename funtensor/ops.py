@@ -6,7 +6,7 @@ from typing import Any, Protocol
 from funtensor.core import dtypes
 from funtensor.core.array import Array, ArrayLike
 from funtensor.core.errors import ShapeError, located
-from funtensor.numpy.arguments import as_shape, inexact, narrowed, operand, widened
+from funtensor.numpy.arguments import as_shape, doubled, inexact, operand
 from funtensor.numpy.conversion import asarray
 from funtensor.numpy.elementwise import maximum, named
 from funtensor.numpy.indexing import update, within
@@ -78,12 +78,14 @@ def _segmented(name: str, how: str, doc: str) -> Segmented:
             options: Any = {"mode": mode or "drop", "unique_indices": unique_indices}
             return update(blank, ids, values, how, wrap_negative_indices=False, **options)
 
-        if how != "mean":
-            counted = how in ("add", "multiply")
-            return reduced(accumulated(x, None, promote_integers=False) if counted else x, how)
-        x = inexact(name, x)
-        sizes = reduced(filled(1, (len(x), *[1] * (x.ndim - 1)), dtypes.int64), "add")
-        return narrowed(reduced(widened(x), "add") / maximum(sizes, 1), x)
+        if how in ("max", "min"):
+            return reduced(x, how)
+        x = inexact(name, x) if how == "mean" else accumulated(x, None, promote_integers=False)
+        result = reduced(doubled(x), "add" if how == "mean" else how)
+        if how == "mean":
+            ones = filled(1, (len(x), *[1] * (x.ndim - 1)), dtypes.int64)
+            result /= maximum(reduced(ones, "add"), 1)
+        return converted(result, x.dtype, x.type.weak)
 
     return named(function, name, doc)
 

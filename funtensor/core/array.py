@@ -27,6 +27,11 @@ class _Operations:
 ops = _Operations()
 
 
+def _compares_itself(other: object) -> bool:
+    """Whether `==` is left to the other side. `pytest.approx` asks for that in NumPy's way."""
+    return other is None or isinstance(other, str) or getattr(other, "__array_ufunc__", 0) is None
+
+
 class Array(Typed):
     """An immutable n-dimensional array, or a tracer that stands for one."""
 
@@ -255,12 +260,12 @@ class Array(Typed):
         return ops.greater_equal(self, other)
 
     def __eq__(self, other: object) -> Array:  # type: ignore[override]
-        if other is None or isinstance(other, str):
+        if _compares_itself(other):
             return NotImplemented
         return ops.equal(self, other)
 
     def __ne__(self, other: object) -> Array:  # type: ignore[override]
-        if other is None or isinstance(other, str):
+        if _compares_itself(other):
             return NotImplemented
         return ops.not_equal(self, other)
 

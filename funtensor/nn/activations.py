@@ -139,7 +139,7 @@ def squareplus(x: ArrayLike, b: ArrayLike = 4) -> Array:
 
 def hard_tanh(x: ArrayLike) -> Array:
     """x limited to [-1, 1]."""
-    x = operand("hard_tanh", x)
+    x = inexact("hard_tanh", x)
     return where(x > 1, 1, where(x < -1, -1, x))
 
 

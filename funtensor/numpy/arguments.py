@@ -44,6 +44,12 @@ def widened(x: Array) -> Array:
     return converted(x, dtypes.float32, x.type.weak) if x.type.dtype in _HALVES else x
 
 
+def doubled(x: Array) -> Array:
+    """Inexact numbers in double precision, for a sum term by term, in which float32 drifts."""
+    wide = {"f": dtypes.float64, "c": dtypes.complex128}.get(x.type.kind, x.dtype)
+    return converted(x, wide, x.type.weak)
+
+
 def narrowed(result: Array, like: Array) -> Array:
     """The inverse of `widened`, for a result computed from `like`."""
     return converted(result, like.dtype, like.type.weak) if like.type.dtype in _HALVES else result

@@ -11,7 +11,15 @@ from funtensor.core.array import Array, ArrayLike
 from funtensor.core.errors import ShapeError, located
 from funtensor.numpy import elementwise as ew
 from funtensor.numpy import reductions
-from funtensor.numpy.arguments import as_shape, inexact, integer, is_several, operand, with_rank
+from funtensor.numpy.arguments import (
+    as_shape,
+    doubled,
+    inexact,
+    integer,
+    is_several,
+    operand,
+    with_rank,
+)
 from funtensor.numpy.conversion import asarray
 from funtensor.numpy.creation import linspace
 from funtensor.numpy.joining import stack
@@ -32,10 +40,8 @@ def _totals(name: str, ids: Array, weights: ArrayLike | None, length: int) -> Ar
     w = reductions.accumulated(operand(name, weights), None)
     if w.shape != ids.shape:
         raise located(ShapeError, f"{name}: weights of shape {w.shape} for values of {ids.shape}")
-    # Added one by one, float32 stops counting at 2**24.
-    wide = {"f": dtypes.float64, "c": dtypes.complex128}.get(w.type.kind, w.dtype)
-    totals = filled(0, (length,), wide).at[ids].add(converted(w, wide), mode="drop")
-    return converted(totals, w.dtype)
+    wide = doubled(w)
+    return converted(filled(0, (length,), wide.dtype).at[ids].add(wide, mode="drop"), w.dtype)
 
 
 def bincount(

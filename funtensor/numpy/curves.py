@@ -67,7 +67,7 @@ def interp(
 
 def polyval(p: ArrayLike, x: ArrayLike) -> Array:
     """The polynomial with coefficients p, highest power first, at x."""
-    p, model = promote("polyval", with_rank("polyval", p, 1), x, inexact=True)
+    p, model = promote("polyval", with_rank("polyval", p, 1), x)
     shape, x = common_shape("polyval", [p.shape[1:], model.shape]), widened(model)
     result = widened(p[0]) if len(p) else filled(0, (), x.dtype)
     for coefficient in widened(p[1:]):

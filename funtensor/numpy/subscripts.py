@@ -125,18 +125,24 @@ class Subscript:
 
     def indices(self, mode: str | None, wrap: bool) -> list[Array]:
         """An int64 array for each picked axis, all of one shape."""
-        found = []
-        for array, view_axis, axis in self.picks:
-            if array.type.kind == "b":
-                found += _positions(array)
-            else:
-                found.append(resolved(array, axis, self.view_shape[view_axis], mode, wrap))
+        found = [
+            Pick(index, view_axis + k, axis + k)
+            for array, view_axis, axis in self.picks
+            for k, index in enumerate(_positions(array) if array.type.kind == "b" else [array])
+        ]
         try:
-            shape = common_shape("indexing", [i.shape for i in found])
+            shape = common_shape("indexing", [pick.array.shape for pick in found])
         except ShapeError:
-            shapes = " and ".join(str(i.shape) for i in found)
+            shapes = " and ".join(str(pick.array.shape) for pick in found)
             raise located(IndexError, f"index arrays of shapes {shapes} do not broadcast") from None
-        return [stretched(i, shape) for i in found]
+        indices = []
+        for index, view_axis, axis in found:
+            # Indices that broadcast to nothing are not used, and NumPy then checks only scalars.
+            used = stretched(index, shape) if index.ndim and 0 in shape else index
+            indices.append(
+                stretched(resolved(used, axis, self.view_shape[view_axis], mode, wrap), shape)
+            )
+        return indices
 
     def placement(self, rank: int, ndim: int) -> list[int]:
         """The transposition from a gather's result, whose first `rank` axes are the indices'."""

@@ -53,7 +53,7 @@ STATIC = [
     (lambda x: fnp.arange(0, 1, 0), ValueError, "steps of 0"),
     (lambda x: fnp.arange(300, dtype="int8"), OverflowError, "299"),
     (lambda x: fnp.asarray([[1], [2, 3]]), ValueError, "asarray"),
-    (lambda x: fnp.asarray([x, x.T]), ValueError, "differ in shape"),
+    (lambda x: ft.jit(fnp.asarray)([x, x.T]), ValueError, "differ in shape"),
     (lambda x: fnp.asarray([1, None]), TypeError, "NoneType"),
     (lambda x: fnp.asarray(LOOP), ValueError, "nested"),
     (lambda x: fnp.asarray([1], copy=False), ValueError, "cannot be shared"),

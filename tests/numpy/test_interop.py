@@ -64,6 +64,11 @@ def test_numpys_functions_take_concrete_arrays():
         close(function(fnp.asarray(host)), function(host))
 
 
+def test_equality_is_left_to_objects_that_ask_for_it():
+    assert fnp.asarray([0.1]) + 0.2 == pytest.approx(np.array([0.3]))
+    assert fnp.ones(2) not in (None, "ones")
+
+
 def test_view_reads_the_bytes_as_numpy_does(run):
     host = np.arange(1, 33, dtype=np.uint8).reshape(2, 16)
     pairs = list(itertools.product(["u1", "i2", "f4", "c16"], ["i1", "f2", "u8", "c8"]))

@@ -105,6 +105,14 @@ def test_halves_accumulate_in_float32(run):
     same(run(lambda x: (x.mean(), x.var(), fnp.average(x, weights=x)))(x), (2, 0, 2))
 
 
+def test_long_sums_by_id_do_not_drift(run):
+    def sums(x, ids):
+        return ft.ops.segment_sum(x, ids, 1), fnp.bincount(ids, x, length=1)
+
+    found = run(sums)(np.full(300_000, 0.3, np.float32), np.zeros(300_000, np.int8))
+    close(found, ([90_000], [90_000]), rtol=1e-6)
+
+
 def test_narrow_integers_do_not_wrap_in_a_running_sum():
     same(fnp.cumsum(np.array([200, 200], np.uint8)), [200, 400])
 
