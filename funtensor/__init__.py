@@ -2,7 +2,7 @@
 
 from typing import TypeVar
 
-from funtensor import lax, nn, numpy, ops, random, tree, tree_util
+from funtensor import lax, nn, numpy, ops, random, scipy, tree, tree_util
 from funtensor.core.array import Array, ArrayLike
 from funtensor.core.dtypes import default_float, get_default_float, set_default_float
 from funtensor.core.errors import ConcretizationError, LeakedTracerError, ShapeError
@@ -62,6 +62,7 @@ __all__ = [
     "pure_callback",
     "random",
     "remat",
+    "scipy",
     "set_default_float",
     "stop_gradient",
     "tree",

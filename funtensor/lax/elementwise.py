@@ -13,11 +13,10 @@ from funtensor.core.concrete import as_array
 from funtensor.core.errors import ShapeError, located
 from funtensor.numpy.arguments import operand as array_of
 from funtensor.numpy.promotion import align, pair, promote
-from funtensor.primitives import elementary, elementwise
+from funtensor.primitives import elementary, elementwise, special
 from funtensor.primitives.arithmetic import make_complex
 from funtensor.primitives.checks import ensure
 from funtensor.primitives.elementwise import converted
-from funtensor.primitives.erf_inv import erf_inv as erf_inv_primitive
 from funtensor.primitives.logic import bitcast, signed_like
 from funtensor.primitives.rules import common_dtype
 
@@ -67,17 +66,17 @@ def logistic(x: ArrayLike) -> Array:
 
 def erf(x: ArrayLike) -> Array:
     """The error function."""
-    return elementary.erf(*promote("erf", x, inexact=True))
+    return special.erf(*promote("erf", x, inexact=True))
 
 
 def erfc(x: ArrayLike) -> Array:
     """`1 - erf(x)`, accurate for large `x`."""
-    return elementary.erfc(*promote("erfc", x, inexact=True))
+    return special.erfc(*promote("erfc", x, inexact=True))
 
 
 def erf_inv(x: ArrayLike) -> Array:
     """The inverse of `erf`."""
-    return erf_inv_primitive(*promote("erf_inv", x, inexact=True))
+    return special.erf_inv(*promote("erf_inv", x, inexact=True))
 
 
 def complex(x: ArrayLike, y: ArrayLike) -> Array:

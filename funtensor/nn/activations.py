@@ -8,7 +8,8 @@ from funtensor.numpy import elementwise as ew
 from funtensor.numpy.arguments import inexact, narrowed, one_axis, operand, widened
 from funtensor.numpy.elementwise import tanh, where
 from funtensor.numpy.joining import split
-from funtensor.primitives.elementary import erfc, logistic
+from funtensor.primitives.elementary import logistic
+from funtensor.primitives.special import ndtr
 
 __all__ = ["celu", "elu", "gelu", "glu", "hard_sigmoid", "hard_silu", "hard_swish", "hard_tanh"]
 __all__ += ["hardshrink", "identity", "leaky_relu", "log_sigmoid", "mish", "prelu", "relu", "relu6"]
@@ -100,7 +101,7 @@ def gelu(x: ArrayLike, approximate: bool = True) -> Array:
     x = inexact("gelu", x)
     wide = widened(x)
     if not approximate:
-        return narrowed(0.5 * wide * erfc(wide * -math.sqrt(0.5)), x)
+        return narrowed(wide * ndtr(wide), x)
     # (1 + tanh(u)) / 2 is sigmoid(2 * u), which does not cancel for negative u.
     slope = 2 * math.sqrt(2 / math.pi)
     return narrowed(wide * logistic(wide * (slope + slope * 0.044715 * wide**2)), x)

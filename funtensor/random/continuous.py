@@ -12,8 +12,8 @@ from funtensor.core.dtypes import DType
 from funtensor.numpy.arguments import ShapeLike, as_shape
 from funtensor.primitives.arithmetic import make_complex
 from funtensor.primitives.elementwise import converted
-from funtensor.primitives.erf_inv import erf_inv
 from funtensor.primitives.logic import bitcast
+from funtensor.primitives.special import erf_inv
 from funtensor.random.arguments import dtype_of, is_size, parameter, require, result_shape
 from funtensor.random.keys import KeyLike, state_of, word, words
 

@@ -1,7 +1,9 @@
-"""Exponentials, and the functions that are quotients of them."""
+"""Exponentials, and the hyperbolic and logistic functions that are made of them."""
 
 import math
+from collections.abc import Callable
 
+from funtensor.core.dtypes import float64
 from funtensor.core.scalar import Builder, Scalar
 from funtensor.primitives.approximations.floats import (
     FORMATS,
@@ -10,21 +12,29 @@ from funtensor.primitives.approximations.floats import (
     at_least,
     at_most,
     polynomial,
+    two_product,
+    two_sum,
     with_sign,
 )
+from funtensor.primitives.approximations.logarithms import ordinary_log1p
 
 _LN2 = math.log(2)
 _LIFT = 60  # binades by which `_falling` raises its results, to keep them from being subnormal
 _DROP = 2.0**-_LIFT
 
 
-def _reduced(b: Builder, x: Scalar, offset: int) -> tuple[Scalar, Scalar]:
-    """For x = n log(2) + r: a word with n + offset in its low bits, and r."""
+def _nearest(b: Builder, x: Scalar, offset: int) -> tuple[Scalar, Scalar]:
+    """For the whole n nearest to x / log(2): a word with n + offset in its low bits, and n."""
     form = FORMATS[x.dtype]
     shifted = b.fma(x, LOG2E, form.magic + offset)
-    n = shifted - (form.magic + offset)
-    high, low = form.parts(-LN2)
-    return b.bitcast(shifted, form.word), b.fma(n, low, b.fma(n, high, x))
+    return b.bitcast(shifted, form.word), shifted - (form.magic + offset)
+
+
+def _reduced(b: Builder, x: Scalar, offset: int) -> tuple[Scalar, Scalar]:
+    """The word of `_nearest`, and x - n log(2)."""
+    word, n = _nearest(b, x, offset)
+    high, low = FORMATS[x.dtype].parts(-LN2)
+    return word, b.fma(n, low, b.fma(n, high, x))
 
 
 def _scaled(b: Builder, x: Scalar, word: Scalar) -> Scalar:
@@ -38,11 +48,35 @@ def _expm1_near_zero(b: Builder, r: Scalar) -> Scalar:
     return b.fma(r * r, polynomial(b, "expm1", r), r)
 
 
-def exp(b: Builder, x: Scalar) -> Scalar:
+def _clamped(b: Builder, x: Scalar) -> Scalar:
+    """At the lower end both factors of `_scaled` are zero, so a masked input underflows nothing."""
     bias = FORMATS[x.dtype].bias
-    # At the lower clamp both factors are exactly zero, so a masked input underflows nothing.
-    word, r = _reduced(b, at_most(b, at_least(b, x, -2 * bias * _LN2), (bias + 2) * _LN2), 2 * bias)
+    return at_most(b, at_least(b, x, -2 * bias * _LN2), (bias + 3) * _LN2)
+
+
+def exp(b: Builder, x: Scalar) -> Scalar:
+    word, r = _reduced(b, _clamped(b, x), 2 * FORMATS[x.dtype].bias)
     return _scaled(b, b.fma(r, polynomial(b, "exp", r), 1.0), word)
+
+
+def exp_of_sum(b: Builder, high: Scalar, low: Scalar) -> Scalar:
+    """exp(high + low), with so small an error that a result which is a float comes out exact."""
+    form = FORMATS[high.dtype]
+    inside = _clamped(b, high)
+    word, n = _nearest(b, inside, 2 * form.bias)
+    first, second = form.parts(-LN2)
+    r, lost = two_sum(b.fma(n, first, inside), b.fma(n, second, b.select(inside == high, low, 0.0)))
+    head, rest = two_sum(b.constant(1, r.dtype), r)
+    return _scaled(b, head + b.fma(r * r, polynomial(b, "expm1", r), b.fma(lost, head, rest)), word)
+
+
+def gaussian(b: Builder, x: Scalar, rate: float) -> tuple[Scalar, Callable[[Scalar], Scalar]]:
+    """exp(-rate * x**2), for a rate of 1 or 1/2, as (1 + p) * 2**n: p, and `y -> y * 2**n`."""
+    bias = FORMATS[x.dtype].bias
+    size = at_most(b, abs(x), math.sqrt(2 * bias * _LN2 / rate))
+    high, low = two_product(b, size, size * -rate)
+    word, r = _reduced(b, high, 2 * bias)
+    return _expm1_near_zero(b, r + low), lambda y: _scaled(b, y, word)
 
 
 def exp2(b: Builder, x: Scalar) -> Scalar:
@@ -59,6 +93,25 @@ def expm1(b: Builder, x: Scalar) -> Scalar:
     word, r = _reduced(b, inside, form.bias - 1)
     half = b.bitcast(word << form.fraction, x.dtype)  # 2**n itself may overflow
     return b.select(abs(x) < 2 * form.tiny, x, b.fma(half, _expm1_near_zero(b, r), half - 0.5) * 2)
+
+
+def _rising(b: Builder, x: Scalar) -> tuple[Scalar, Scalar]:
+    """Half of exp(|x|), and half of expm1(|x|) where that is far from overflowing."""
+    form = FORMATS[x.dtype]
+    word, r = _reduced(b, at_most(b, abs(x), (form.bias + 3) * _LN2), 2 * form.bias - 1)
+    p, half = _expm1_near_zero(b, r), b.bitcast((word - form.bias) << form.fraction, x.dtype)
+    return _scaled(b, 1 + p, word), b.fma(half, p, half - 0.5)
+
+
+def cosh(b: Builder, x: Scalar) -> Scalar:
+    half, _ = _rising(b, x)
+    return b.fma(0.5 / half, 0.5, half)
+
+
+def sinh(b: Builder, x: Scalar) -> Scalar:
+    half, growth = _rising(b, x)
+    size = b.select(abs(x) > 20, half, b.fma(growth, 0.5 / half, growth))
+    return b.select(abs(x) < 2 * FORMATS[x.dtype].tiny, x, with_sign(b, size, x))
 
 
 # The functions below are made of the same steps, which the builder writes only once. So one of
@@ -108,4 +161,6 @@ def gap(b: Builder, x: Scalar, y: Scalar) -> Scalar:
 def logaddexp(b: Builder, x: Scalar, y: Scalar) -> Scalar:
     s, p = _falling(b, gap(b, x, y))
     ratio = b.fma(s, p, s) * _DROP
+    if x.dtype == float64:  # where one polynomial would be too long
+        return at_least(b, x, y) + ordinary_log1p(b, ratio)
     return b.fma(ratio, b.fma(ratio, polynomial(b, "log1p", ratio), 1.0), at_least(b, x, y))

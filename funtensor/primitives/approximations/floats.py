@@ -16,6 +16,7 @@ LN2 = Fraction("0.69314718055994530941723212145817656807550013436")
 LOG2E = math.log2(math.e)
 
 _LONGEST_CHAIN = 12  # terms; a longer polynomial is two chains that run side by side
+_LAST_TERMS = 3  # which join one chain again, since the two may cancel
 
 
 class Format:
@@ -24,7 +25,7 @@ class Format:
     def __init__(self, dtype: DType, fraction: int, bias: int) -> None:
         self.dtype, self.fraction, self.bias = dtype, fraction, bias
         self.word = np.dtype(f"u{dtype.itemsize}")
-        self.epsilon, self.tiny = 2.0**-fraction, 2.0 ** (1 - bias)
+        self.tiny = 2.0 ** (1 - bias)  # the smallest normal number
         # Adding this rounds a float to a whole number, which is then in the low bits of the sum.
         self.magic = 1.5 * 2.0**fraction
 
@@ -43,23 +44,31 @@ FORMATS = {
 }
 
 
-def horner(b: Builder, x: Scalar, coefficients: Sequence[float]) -> Scalar:
-    """The polynomial with these coefficients, from the highest power down."""
-    if len(coefficients) > _LONGEST_CHAIN:
-        *upper, last = coefficients
-        odd, even = (_chain(b, x * x, upper[::-1][start::2][::-1]) for start in (1, 0))
-        return b.fma(b.fma(odd, x, even), x, last)
-    return _chain(b, x, coefficients)
-
-
-def _chain(b: Builder, x: Scalar, coefficients: Sequence[float]) -> Scalar:
-    first, *rest = coefficients
-    return functools.reduce(lambda p, c: b.fma(p, x, c), rest, b.constant(first, x.dtype))
+def _horner(b: Builder, x: Scalar, first: Scalar | float, rest: Sequence[float]) -> Scalar:
+    start = b.constant(first, x.dtype) if isinstance(first, float) else first
+    return functools.reduce(lambda p, c: b.fma(p, x, c), rest, start)
 
 
 def polynomial(b: Builder, name: str, x: Scalar) -> Scalar:
     """A polynomial that tools/fit_polynomials.py defines."""
-    return horner(b, x, COEFFICIENTS[name, 8 * x.dtype.itemsize])
+    terms = COEFFICIENTS[name, 8 * x.dtype.itemsize]
+    if len(terms) <= _LONGEST_CHAIN:
+        return _horner(b, x, terms[0], terms[1:])
+    upper, lower = terms[:-_LAST_TERMS], terms[-_LAST_TERMS:]
+    halves = upper[len(upper) % 2 :: 2], upper[1 - len(upper) % 2 :: 2]
+    odd, even = (_horner(b, x * x, half[0], half[1:]) for half in halves)
+    return _horner(b, x, b.fma(odd, x, even), lower)
+
+
+def two_sum(larger: Scalar, smaller: Scalar) -> tuple[Scalar, Scalar]:
+    """A sum, and what rounding took from it."""
+    total = larger + smaller
+    return total, (larger - total) + smaller
+
+
+def two_product(b: Builder, x: Scalar, y: Operand) -> tuple[Scalar, Scalar]:
+    """A product, and what rounding took from it."""
+    return x * y, b.fma(x, y, -(x * y))
 
 
 def at_least(b: Builder, x: Scalar, low: Operand) -> Scalar:

@@ -125,6 +125,25 @@ FUNCTIONS = [
         ref=lambda x: np.cosh(x) ** -2,
         dtypes=FLOATS,
     ),
+    *[
+        Row(
+            f"inverse_quadratic/{sign}",
+            UNIT,
+            ours=elementary.inverse_quadratic,
+            ref=lambda x, sign: 1 / (1 + sign * x * x),
+            dtypes=FLOATS,
+            sign=sign,
+        )
+        for sign in (1, -1)
+    ],
+    Row(
+        "direction",
+        X,
+        POSITIVE,
+        ours=lambda x, y: elementary.direction(x, y, elementary.hypot(x, y)),
+        ref=lambda x, y: x / np.hypot(x, y),
+        dtypes=FLOATS,
+    ),
     Row("logistic", X, ours=elementary.logistic, ref=scipy.special.expit, dtypes=FLOATS),
     Row(
         "logistic_slope",
@@ -136,8 +155,6 @@ FUNCTIONS = [
     Row(
         "gap", X, X, ours=elementary.gap, ref=lambda x, y: np.where(x == y, 0, x - y), dtypes=FLOATS
     ),
-    Row("erf", X, ours=elementary.erf, ref=scipy.special.erf, dtypes=FLOATS, match="ulps"),
-    Row("erfc", X, ours=elementary.erfc, ref=scipy.special.erfc, dtypes=FLOATS),
 ]
 
 LOGIC = [

@@ -1,0 +1,199 @@
+"""Special functions. SciPy computes them eagerly, and is imported at the first use."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from funtensor.core.array import Array
+from funtensor.core.concrete import NDArray
+from funtensor.core.dtypes import FLOATS
+from funtensor.core.errors import located
+from funtensor.core.primitive import Rule
+from funtensor.primitives.approximations import gamma as gamma_rules
+from funtensor.primitives.approximations import normal
+from funtensor.primitives.elementary import exp, log, log1p
+from funtensor.primitives.elementwise import Elementwise, like, scale, select
+
+_ROOT_2, _ROOT_PI = math.sqrt(2), math.sqrt(math.pi)
+
+
+def _scipy() -> Any:
+    import scipy.special
+
+    return scipy.special
+
+
+def _function(
+    name: str, *partials: Rule | None, array: Rule | None = None, **rules: Any
+) -> Elementwise:
+    """A primitive whose `array`, by default SciPy's function of that name, runs in float64."""
+
+    def implementation(*operands: NDArray, **params: Any) -> Any:
+        wide = [x.astype(np.float64, copy=False) for x in operands]
+        result = (array or getattr(_scipy(), name))(*wide, **params)
+        return np.asarray(result).astype(operands[0].dtype, copy=False)
+
+    return Elementwise(name, implementation, FLOATS, *partials, **rules)
+
+
+# The error functions and the normal distribution
+
+
+def _excess(x: NDArray, order: int) -> Any:
+    result = np.array(1 / (_ROOT_PI * _scipy().erfcx(x)) - x)
+    for k in range(1, order):
+        result[...] = k / 2 / result - x
+    # That recurrence cancels as x grows, and the continued fraction then converges.
+    is_far = x > 1.5
+    far, fraction = x[is_far], 0.0
+    if far.size:
+        for k in range(order + 12 + int(250 / far.min() ** 2), order - 1, -1):
+            fraction = k / 2 / (far + fraction)
+        result[is_far] = fraction
+    return result
+
+
+# erfcx_excess(x, order): K[order], where K[k] = (k / 2) / (x + K[k + 1]) and erfcx(x) is
+# 1 / (sqrt(pi) * (x + K[1])). Derivatives written with it do not cancel for large x.
+erfcx_excess: Elementwise = _function(
+    "erfcx_excess",
+    lambda y, x, order: 2 * y * (y - erfcx_excess(x, order=order + 1)),
+    array=_excess,
+)
+
+
+def _log_ndtr_slope(x: NDArray) -> Any:
+    above = np.exp(-0.5 * x * x) / (_ROOT_2 * _ROOT_PI * _scipy().ndtr(x))
+    return np.where(x > 0, above, _ROOT_2 / _ROOT_PI / _scipy().erfcx(-x / _ROOT_2))
+
+
+erf = _function("erf", lambda y, x: 2 / _ROOT_PI * exp(-x * x), scalar=normal.erf, cost=16)
+erfc = _function("erfc", lambda y, x: -2 / _ROOT_PI * exp(-x * x), scalar=normal.erfc, cost=24)
+erfcx = _function(
+    "erfcx", lambda y, x: -2 * erfcx_excess(x, order=1) * y, scalar=normal.erfcx, cost=26
+)
+erf_inv = _function(
+    "erf_inv",
+    lambda y, x: _ROOT_PI / 2 * exp(y * y),
+    array=lambda x: _scipy().erfinv(x),
+    scalar=normal.erf_inv,
+    cost=19,
+)
+ndtr = _function(
+    "ndtr", lambda y, x: exp(-0.5 * x * x) * (1 / (_ROOT_2 * _ROOT_PI)), scalar=normal.ndtr, cost=24
+)
+ndtri = _function(
+    "ndtri", lambda y, p: _ROOT_2 * _ROOT_PI * exp(0.5 * y * y), scalar=normal.ndtri, cost=21
+)
+log_ndtr = _function("log_ndtr", lambda y, x: log_ndtr_slope(x), scalar=normal.log_ndtr, cost=40)
+log_ndtr_slope = _function(
+    "log_ndtr_slope",
+    lambda y, x: -_ROOT_2 * scale(y, erfcx_excess(-x / _ROOT_2, order=1)),
+    array=_log_ndtr_slope,
+    scalar=normal.log_ndtr_slope,
+    cost=30,
+)
+
+
+# The gamma function and its kin
+
+
+def _polygamma(order: NDArray, x: NDArray) -> Any:
+    is_order = (order >= 0) & (order == np.floor(order))
+    # SciPy's zeta takes a step for each unit below zero, so reflect that far at once.
+    shift = np.where(x < -1, np.floor(-x), 0)
+    zeta, power = _scipy().zeta, order + 1
+    total = zeta(power, x + shift)
+    if shift.any():
+        skipped = zeta(power, 1 - (x + shift)) - zeta(power, 1 - x)
+        total = total + np.where(shift > 0, (-1) ** power * skipped, 0)
+    result = (-1) ** power * _scipy().gamma(power) * total
+    if (order == 0).any():
+        result = np.where(order == 0, _digamma(x), result)
+    return np.where(is_order, result, np.nan)
+
+
+def _gammaln(x: NDArray) -> Any:
+    result = _scipy().gammaln(x)
+    overflowed = result == np.inf  # as SciPy's does for a subnormal x
+    return (
+        np.where(overflowed & (abs(x) < 1), -np.log(abs(x)), result) if overflowed.any() else result
+    )
+
+
+def _digamma(x: NDArray) -> Any:
+    if not (x < 0).any():
+        return _scipy().digamma(x)
+    # SciPy's own reflection loses every digit just above a pole.
+    fraction = x - np.rint(x)
+    pole = np.where(fraction == 0, np.nan, np.pi / np.tan(np.pi * fraction))
+    return _scipy().digamma(np.where(x < 0, 1 - x, x)) - np.where(x < 0, pole, 0)
+
+
+gammaln = _function(
+    "gammaln", lambda y, x: digamma(x), array=_gammaln, scalar=gamma_rules.gammaln, cost=30
+)
+digamma = _function(
+    "digamma",
+    lambda y, x: polygamma(like(x, 1), x),
+    array=_digamma,
+    scalar=gamma_rules.digamma,
+    cost=30,
+)
+gamma = _function("gamma", lambda y, x: y * digamma(x))
+# polygamma(order, x): the order is a float, and one that is not a whole number gives NaN.
+polygamma: Elementwise = _function(
+    "polygamma", None, lambda y, order, x: polygamma(order + 1, x), array=_polygamma
+)
+
+
+def _no_partial(name: str, parameter: str) -> Rule:
+    def partial(*_: Array) -> Array:
+        raise located(NotImplementedError, f"{name} has no derivative in {parameter}, only in x")
+
+    return partial
+
+
+def _gamma_density(a: Array, x: Array) -> Array:
+    return exp(scale(a - 1, log(x)) - x - gammaln(a))
+
+
+def _beta_density(a: Array, b: Array, x: Array) -> Array:
+    logarithm = scale(a - 1, log(x)) + scale(b - 1, log1p(-x))
+    return exp(logarithm - log_beta(a, b))
+
+
+gammainc = _function("gammainc", _no_partial("gammainc", "a"), lambda _, a, x: _gamma_density(a, x))
+gammaincc = _function(
+    "gammaincc", _no_partial("gammaincc", "a"), lambda _, a, x: -_gamma_density(a, x)
+)
+betainc = _function(
+    "betainc",
+    _no_partial("betainc", "a"),
+    _no_partial("betainc", "b"),
+    lambda _, a, b, x: _beta_density(a, b, x),
+)
+
+
+def _stirling_remainder(x: Array) -> Array:
+    """gammaln(x) less Stirling's formula, for x of 10 or more. The terms are Bernoulli's."""
+    total, square = like(x, 1 / 156), (1 / x) * (1 / x)
+    for term in (-691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12):
+        total = total * square + term
+    return total / x
+
+
+def log_rising(x: Array, count: Array) -> Array:
+    """gammaln(x + count) - gammaln(x), without the cancellation of a large x."""
+    end = x + count
+    large = (x - 0.5) * log1p(count / x) + count * (log(end) - 1)
+    large += _stirling_remainder(end) - _stirling_remainder(x)
+    large = select(end == math.inf, end, large)
+    return select((x >= 10) & (end >= 10), large, gammaln(end) - gammaln(x))
+
+
+def log_beta(a: Array, b: Array) -> Array:
+    """The logarithm of the magnitude of the beta function."""
+    smaller, larger = select(a < b, a, b), select(a < b, b, a)
+    return gammaln(smaller) - log_rising(larger, smaller)

@@ -1,0 +1,5 @@
+"""SciPy's functions, under every transform. SciPy itself is imported only when one needs it."""
+
+from funtensor.scipy import special
+
+__all__ = ["special"]
