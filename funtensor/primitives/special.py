@@ -46,8 +46,9 @@ def _excess(x: NDArray, order: int) -> Any:
         result[...] = k / 2 / result - x
     # That recurrence cancels as x grows, and the continued fraction then converges.
     is_far = x > 1.5
-    far, fraction = x[is_far], 0.0
+    far = x[is_far]
     if far.size:
+        fraction = np.zeros_like(far)
         for k in range(order + 12 + int(250 / far.min() ** 2), order - 1, -1):
             fraction = k / 2 / (far + fraction)
         result[is_far] = fraction
@@ -76,7 +77,7 @@ erfcx = _function(
 erf_inv = _function(
     "erf_inv",
     lambda y, x: _ROOT_PI / 2 * exp(y * y),
-    array=lambda x: _scipy().erfinv(x),
+    array=lambda x: np.copysign(_scipy().erfinv(x), x),
     scalar=normal.erf_inv,
     cost=19,
 )
@@ -87,7 +88,7 @@ ndtri = _function(
     "ndtri", lambda y, p: _ROOT_2 * _ROOT_PI * exp(0.5 * y * y), scalar=normal.ndtri, cost=21
 )
 log_ndtr = _function("log_ndtr", lambda y, x: log_ndtr_slope(x), scalar=normal.log_ndtr, cost=40)
-log_ndtr_slope = _function(
+log_ndtr_slope: Elementwise = _function(
     "log_ndtr_slope",
     lambda y, x: -_ROOT_2 * scale(y, erfcx_excess(-x / _ROOT_2, order=1)),
     array=_log_ndtr_slope,
@@ -134,7 +135,7 @@ def _digamma(x: NDArray) -> Any:
 gammaln = _function(
     "gammaln", lambda y, x: digamma(x), array=_gammaln, scalar=gamma_rules.gammaln, cost=30
 )
-digamma = _function(
+digamma: Elementwise = _function(
     "digamma",
     lambda y, x: polygamma(like(x, 1), x),
     array=_digamma,

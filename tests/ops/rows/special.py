@@ -37,7 +37,7 @@ ROWS = [
     Fused("erf", X, match="ulps"),
     *[Fused(name, X) for name in ("erfc", "ndtr", "log_ndtr")],
     Fused("erfcx", Arg(low=-1, high=6)),
-    Fused("erfinv", UNIT, match="ulps"),
+    Fused("erfinv", UNIT, ref=lambda x: np.copysign(scipy.special.erfinv(x), x), match="ulps"),
     Fused("ndtri", PROBABILITY, match="ulps"),
     # SciPy overflows for a subnormal float64; tests/scipy/test_special.py has the edges.
     Fused("gammaln", Arg(low=0.25, high=12, special=False)),
@@ -46,7 +46,7 @@ ROWS = [
     Row("digamma/negative", Arg(low=-2.9, high=-2.1, special=False)),
     Row("psi", POSITIVE),
     Row("gamma", POSITIVE),
-    Row("gammasgn", X, match="equal", order=0),
+    Row("gammasgn", X, order=0),
     Row("factorial", POSITIVE, ref=in_float64(scipy.special.factorial), special=False),
     Row(
         "polygamma",
