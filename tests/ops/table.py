@@ -19,8 +19,8 @@ Functions may return trees. `Row` and `Arg` list the other options.
 derivatives, in both modes, are its finite differences; that JVP and VJP are adjoint; that vmap is
 a loop; and that both backends of jit equal eager. Run one file's rows with `-k "name_of_file:"`.
 
-`test_coverage.py` fails for a primitive that no row reaches. One that holds programs or has no
-result may instead be named in a row file's `TESTED_IN = {"scan": "tests/.../test_scan.py"}`.
+`test_coverage.py` fails for a primitive that no row reaches. One that no traced program of a row
+can show may instead be named in a row file's `TESTED_IN = {"call": "tests/.../test_x.py"}`.
 """
 
 import functools
@@ -32,8 +32,11 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
+from hypothesis import settings
 
 import funtensor.numpy as fnp
+
+LONG = settings().max_examples > settings.get_profile("quick").max_examples  # `make test-long`
 
 
 def _dtypes(*names):

@@ -34,6 +34,8 @@ def test_every_primitive_is_reached_by_a_row():
             values = operands(row, Draw((3, 4, 2, 5), (2, 3)), dtype)
             function = gradient(row, dtype) if moving(row, dtype) else row.ours
             reached.update(used_by(ft.make_ir(function)(*values)))
+            if values and dtype == main_dtype(row):
+                reached.update(used_by(ft.make_ir(ft.vmap(row.ours))(*[x[None] for x in values])))
     elsewhere = {}
     for module in row_files().values():
         elsewhere |= getattr(module, "TESTED_IN", {})

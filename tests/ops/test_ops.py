@@ -16,9 +16,8 @@ from tests.ops.compare import arrays, assert_matches, expected, magnitude, widen
 from tests.ops.differences import differences
 from tests.ops.functions import flat, gradient, like, main_dtype, moving, restricted
 from tests.ops.inputs import Draw, draws, generator, operands
-from tests.ops.table import COMPLEX, INEXACT, WIDE_FLOATS, all_rows
+from tests.ops.table import COMPLEX, INEXACT, LONG, WIDE_FLOATS, all_rows
 
-LONG = settings().max_examples > settings.get_profile("quick").max_examples
 FEW = settings(max_examples=20 if LONG else 2, report_multiple_bugs=False)
 FLOAT32, FLOAT64 = WIDE_FLOATS
 PRECISE = FLOAT64, COMPLEX[1]
