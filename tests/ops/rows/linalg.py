@@ -1,7 +1,9 @@
 """Linear algebra. Vectors are compared through products that do not depend on sign or phase."""
 
 import numpy as np
+import scipy.linalg
 
+import funtensor.scipy.linalg
 from tests.ops.table import INEXACT, LAPACK, Arg, Row
 
 
@@ -49,6 +51,27 @@ def norms(np, x, orders, axis):
 
 def row(name, *args, dtypes=LAPACK, **options):
     return Row("linalg." + name, *args, dtypes=dtypes, special=False, **options)
+
+
+def scipy_row(name, *args, using=None, **options):
+    """`using` is given our `scipy.linalg`, then SciPy's."""
+    if using:
+        options["ours"] = lambda *xs: using(funtensor.scipy.linalg, *xs)
+        options["ref"] = lambda *xs: using(scipy.linalg, *xs)
+    return Row("scipy.linalg." + name, *args, dtypes=LAPACK, special=False, **options)
+
+
+def by_lu(linalg, a, b):
+    return [linalg.lu_solve(linalg.lu_factor(a), b, trans) for trans in (0, 2)]
+
+
+def by_cholesky(linalg, a, b):
+    return linalg.cho_solve(linalg.cho_factor(hermitian(a)), b)
+
+
+def generalised(linalg, a, b):
+    values, vectors = linalg.eigh(hermitian(a), hermitian(b), lower=False)
+    return values, (vectors * values**2) @ adjoint(vectors)
 
 
 SQUARE, POSITIVE = Arg("... n n", make=shuffled), Arg("n n", make=dominant)
@@ -114,4 +137,13 @@ ROWS = [
     row("outer", Arg("m"), Arg("n")),
     row("diagonal", Arg("k m n"), offset=1),
     row("trace", Arg("k m n")),
+    scipy_row("solve_triangular", POSITIVE, Arg("n k"), trans="C"),
+    scipy_row("solve_triangular/unit", Arg("2 3 3", -1, 1), Arg("2 3 k"), lower=True, unit_diagonal=True),
+    scipy_row("lu", Arg("M N", make=dominant)),
+    scipy_row("lu/tall", Arg("2 4 3", make=shuffled), permute_l=True),
+    scipy_row("lu_solve", Arg("N N", make=shuffled), Arg("N"), using=by_lu),
+    scipy_row("cho_solve", POSITIVE, Arg("n k"), using=by_cholesky),
+    scipy_row("solve", Arg("N N", make=dominant), Arg("N K"), assume_a="sym", lower=True),
+    scipy_row("eigh", Arg("3 3", make=dominant), Arg("3 3", make=lambda a: a / 40 + np.eye(3)), using=generalised, slack=VECTORS),
+    scipy_row("expm", Arg("2 n n", make=dominant), slack=4),
 ]
