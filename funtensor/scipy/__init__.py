@@ -1,5 +1,5 @@
 """SciPy's functions, under every transform. SciPy itself is imported only when one needs it."""
 
-from funtensor.scipy import special
+from funtensor.scipy import linalg, special
 
-__all__ = ["special"]
+__all__ = ["linalg", "special"]

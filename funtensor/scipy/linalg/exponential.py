@@ -18,7 +18,7 @@ from funtensor.transforms.derivatives import jvp
 
 __all__ = ["expm", "expm_frechet"]
 
-# The degree, and a norm up to which its approximant and that one's derivative are exact to rounding.
+# The degree, and a norm up to which the approximant and its derivative are exact to rounding.
 _APPROXIMANT = {dtypes.float32: (7, 2.0), dtypes.float64: (13, 4.0)}
 
 
@@ -42,7 +42,9 @@ def _pade(a: Array, degree: int) -> Array:
     return identity_like(a) + solved(even - odd, 2 * odd)
 
 
-def expm(A: ArrayLike, *, upper_triangular: bool = False, max_squarings: int | None = None) -> Array:
+def expm(
+    A: ArrayLike, *, upper_triangular: bool = False, max_squarings: int | None = None
+) -> Array:
     """The exponentials of matrices [..., n, n]. With `upper_triangular`, only that part is read.
 
     A matrix that needs more than `max_squarings` squarings gives NaN. By default none does.

@@ -1,7 +1,5 @@
 """Solving with a matrix or its factors. A b with one axis fewer than a is a stack of vectors."""
 
-from typing import Any
-
 from funtensor.core import dtypes
 from funtensor.core.array import Array, ArrayLike
 from funtensor.core.errors import located
@@ -104,12 +102,17 @@ def lu_solve(
 ) -> Array:
     """The x with a @ x == b, given `lu_factor(a)`. `trans` is as for `solve_triangular`."""
     factors, given = lu_and_piv
-    system, pivots = System("lu_solve", factors, b, stacked_vectors=True), operand("lu_solve", given)
+    system, pivots = (
+        System("lu_solve", factors, b, stacked_vectors=True),
+        operand("lu_solve", given),
+    )
     if pivots.shape != system.a.shape[:-1] or pivots.type.kind not in dtypes.INTEGERS:
         problem = f"{pivots.type} cannot be the pivots of factors of shape {system.a.shape}"
         raise located(MatrixShapeError, f"lu_solve: {problem}")
     n, pivots = pivots.shape[-1], pivots.astype(dtypes.int64)
-    ensure((pivots >= 0) & (pivots < n), IndexError, f"lu_solve: pivot {{}} is not below {n}", pivots)
+    ensure(
+        (pivots >= 0) & (pivots < n), IndexError, f"lu_solve: pivot {{}} is not below {n}", pivots
+    )
     batch = common_shape("lu_solve", [system.a.shape[:-2], system.b.shape[:-2]])
     a, flipped = _operator("lu_solve", system.a, trans)
     order, x = row_order(pivots, size=n), stretched(system.b, (*batch, *system.b.shape[-2:]))

@@ -138,12 +138,20 @@ ROWS = [
     row("diagonal", Arg("k m n"), offset=1),
     row("trace", Arg("k m n")),
     scipy_row("solve_triangular", POSITIVE, Arg("n k"), trans="C"),
-    scipy_row("solve_triangular/unit", Arg("2 3 3", -1, 1), Arg("2 3 k"), lower=True, unit_diagonal=True),
+    scipy_row(
+        "solve_triangular/unit", Arg("2 3 3", -1, 1), Arg("2 3 k"), lower=True, unit_diagonal=True
+    ),
     scipy_row("lu", Arg("M N", make=dominant)),
     scipy_row("lu/tall", Arg("2 4 3", make=shuffled), permute_l=True),
     scipy_row("lu_solve", Arg("N N", make=shuffled), Arg("N"), using=by_lu),
     scipy_row("cho_solve", POSITIVE, Arg("n k"), using=by_cholesky),
     scipy_row("solve", Arg("N N", make=dominant), Arg("N K"), assume_a="sym", lower=True),
-    scipy_row("eigh", Arg("3 3", make=dominant), Arg("3 3", make=lambda a: a / 40 + np.eye(3)), using=generalised, slack=VECTORS),
+    scipy_row(
+        "eigh",
+        Arg("3 3", make=dominant),
+        Arg("3 3", make=lambda a: a / 40 + np.eye(3)),
+        using=generalised,
+        slack=VECTORS,
+    ),
     scipy_row("expm", Arg("2 n n", make=dominant), slack=4),
 ]
