@@ -12,6 +12,7 @@ from funtensor.core.concrete import as_array, literal
 from funtensor.core.errors import located
 from funtensor.core.ir import Program
 from funtensor.core.masks import chosen, merged
+from funtensor.core.trace import Tracer
 from funtensor.core.types import ArrayType
 from funtensor.primitives import elementwise
 from funtensor.primitives.elementwise import converted
@@ -70,6 +71,8 @@ class Linearization:
 
 
 def _settled(derivative: Tangent, type: ArrayType) -> Array:
+    if isinstance(derivative, Tracer) and not derivative.owner.alive:
+        raise derivative.leaked()
     return converted(or_zeros(derivative, type), type.dtype, type.weak)
 
 
