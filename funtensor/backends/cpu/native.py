@@ -1,6 +1,7 @@
 """A program compiled to machine code."""
 
 import ctypes
+import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,7 +18,9 @@ from funtensor.core.array import Array
 from funtensor.core.concrete import Concrete, NDArray, quiet
 from funtensor.core.errors import replayed_source
 from funtensor.core.ir import Program
+from funtensor.core.primitive import Builtin
 from funtensor.core.types import ArrayType
+from funtensor.primitives.control import HigherOrder
 
 _LONG_WORK = 200_000  # below this, releasing the GIL costs more than other threads gain
 
@@ -68,12 +71,18 @@ def _array_call(step: ArrayCall) -> Callable[[int], None]:
     operand_types, result_types = [x.type for x in inputs], [x.type for x in outputs]
     implementation = primitive.prepare(operand_types, params)[1]
     pointers = ctypes.c_size_t * (len(inputs) + len(outputs))
+    # A view must not outlive the arena, and the user's code or a traceback could keep one.
+    forgets = isinstance(primitive, Builtin) and not isinstance(primitive, HigherOrder)
 
     def run(table: int) -> None:
         replayed_source.set(source)
         addresses = list(pointers.from_address(table))
-        # Copies, because a callback or a traceback may keep them after the arena is gone.
-        found = implementation(*[_at(a, t).copy() for a, t in zip(addresses, operand_types)])
+        operands = map(_at, addresses, operand_types)
+        try:
+            found = implementation(*(operands if forgets else [x.copy() for x in operands]))
+        except BaseException as error:
+            traceback.clear_frames(error.__traceback__)
+            raise
         values = found if primitive.multiple_results else [found]
         for address, type, value in zip(addresses[len(inputs) :], result_types, values):
             _at(address, type)[...] = value
