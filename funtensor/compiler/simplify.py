@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+from funtensor.compiler import tuning
 from funtensor.compiler.trimming import trimmed
 from funtensor.core import dtypes
 from funtensor.core.array import Array
@@ -16,7 +17,7 @@ from funtensor.core.ir import Equation, Program, Var, atom_key, params_key
 from funtensor.core.primitive import Builtin, Params, Primitive
 from funtensor.core.staging import Staged, Staging
 from funtensor.core.trace import EVALUATION
-from funtensor.primitives import arithmetic, elementwise, shapes
+from funtensor.primitives import arithmetic, elementwise, shapes, slicing
 from funtensor.primitives.checks import check
 from funtensor.primitives.constants import with_constants
 from funtensor.primitives.control import HigherOrder, call
@@ -41,19 +42,27 @@ class Simplifier(Staging):
         self._definitions: dict[Var, Equation] = {}
         self._results: dict[Hashable, Any] = {}
 
-    def simplified(self, program: Program, first: Sequence[Array] = ()) -> Program:
-        """`first` is what the first inputs will be given, so that literals can be used here."""
+    def simplified(
+        self, program: Program, first: Sequence[Array] = (), last: Sequence[Array] = ()
+    ) -> Program:
+        """`first` is what the first inputs will be given, so that literals can be used here.
+
+        `last` is where the last inputs will come from, so that one source is read once.
+        """
         arguments: list[Array] = [Staged(self, var) for var in program.inputs]
         arguments[: len(first)] = [
             x if isinstance(x, Literal) else v for x, v in zip(first, arguments)
         ]
+        sources: dict[int, Array] = {}
+        for i, x in enumerate(last, len(arguments) - len(last)):
+            arguments[i] = sources.setdefault(id(x), arguments[i])
         with self:
             outputs = [self.atom(x) for x in program(*arguments)]
         closed = Program([*self.captured, *program.inputs], self.equations, outputs)
         return trimmed(with_constants(closed, list(self.captured.values())))[0]
 
-    def inner(self, program: Program, first: Sequence[Array] = ()) -> Program:
-        return type(self)().simplified(program, first)
+    def inner(self, program: Program, *given: Sequence[Array]) -> Program:
+        return type(self)().simplified(program, *given)
 
     def made_by(self, x: Array, primitive: Primitive) -> tuple[list[Array], Params] | None:
         """The operands and parameters of the equation that defines x, if it is of that kind."""
@@ -204,6 +213,17 @@ def _transpose(simplifier: Simplifier, x: Array, axes: Any) -> Any:
         return x
     if made := simplifier.made_by(x, shapes.transpose):
         return shapes.transpose(made[0][0], axes=tuple([made[1]["axes"][k] for k in axes]))
+    return None
+
+
+@rewrites(slicing.take_slice)
+def _piece(simplifier: Simplifier, x: Array, window: slicing.Window) -> Any:
+    if window == slicing.whole(x.shape):
+        return x
+    made = simplifier.made_by(x, slicing.concatenate)
+    if made and len(made[0]) <= tuning.TINY_REDUCTION:  # each slice searches all the pieces
+        windows = slicing.side_by_side([piece.shape for piece in made[0]], made[1]["axis"])
+        return dict(zip(windows, made[0])).get(window)
     return None
 
 

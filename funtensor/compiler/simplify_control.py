@@ -118,7 +118,7 @@ def _scan(
     simplifier: Simplifier, *operands: Array, body: Program, consts: int, carries: int, **loop: Any
 ) -> Any:
     fixed, carry, xs = cut(operands, consts, carries)
-    body = simplifier.inner(body, fixed)
+    body = simplifier.inner(body, fixed, xs)
     products = _summed_products(body, consts, carries)
     outputs = [body.inputs[consts + k] if k in products else x for k, x in enumerate(body.outputs)]
     body = body.rewired(outputs=outputs + [x for e in products.values() for x in e.inputs])
@@ -132,6 +132,7 @@ def _scan(
     variables, values, rest = _hoisted(body, fixed)
     inputs, fixed = [*variables, *body.inputs], [*values, *fixed]
 
+    first: dict[int, Array] = {}  # a y that is given twice is stacked once
     steady = dict(zip(map(id, inputs), fixed))
     rows = dict(zip(map(id, inputs[len(fixed) + len(moving) :]), xs))
 
@@ -139,7 +140,7 @@ def _scan(
         """A y that is a const or a row of xs need not come out of the loop."""
         if id(y) in steady:
             return stretched(steady[id(y)], found.shape)
-        return rows.get(id(y), found)
+        return rows[id(y)] if id(y) in rows else first.setdefault(id(y), found)
 
     params = {
         "body": Program(inputs, rest, body.outputs),
