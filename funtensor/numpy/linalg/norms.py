@@ -41,7 +41,7 @@ def _of_vectors(name: str, x: Array, order: Any, axes: Dims) -> Array:
     sizes, power = abs(x), float(order)
     if order in (0, 1):
         return (sizes if order else (x != 0).astype(sizes.dtype)).sum(axes)
-    extreme = _extreme(sizes, axes, order > 0)
+    extreme = _extreme(sizes, axes, power > 0)
     if math.isinf(order):
         return extreme
     # In units of the dominant element, no power overflows or underflows.

@@ -52,10 +52,6 @@ def _signed_pivots(factors: Array, pivots: Array) -> Array:
     return where(pivots == arange(pivots.shape[-1]), diagonal, -diagonal)
 
 
-def _sign_and_log(terms: Array) -> tuple[Array, Array]:
-    return sign(terms).prod(-1) + 0, log(abs(terms)).sum(-1)  # adding 0 turns -0.0 into 0.0
-
-
 def _det_tangent(_: Array, a: Array, da: Array) -> Array:
     return (da * cofactors(a)).sum((-2, -1))
 
@@ -66,9 +62,9 @@ def det(a: ArrayLike) -> Array:
     terms = _signed_pivots(*factored(problem.a))
     product = terms.prod(-1)
     if terms.shape[-1] > 2:  # part of the product may leave the range where the whole does not
-        phase, size = _sign_and_log(terms)
-        limit = -math.log(np.finfo(terms.dtype).tiny)
-        product = where(abs(log(abs(terms))).sum(-1) < limit, product, phase * exp(size))
+        logs, limit = log(abs(terms)), -math.log(np.finfo(terms.dtype).tiny)
+        by_logs = sign(terms).prod(-1) * exp(logs.sum(-1))
+        product = where(abs(logs).sum(-1) < limit, product, by_logs)
     return problem.result(with_tangent(_det_tangent, product + 0, problem.a))
 
 
@@ -89,7 +85,8 @@ def slogdet(a: ArrayLike, *, method: str | None = None) -> SlogdetResult:
     one_of("slogdet", "method", method, (None, "lu"))
     problem = Problem("slogdet", a, square=True)
     factors = factored(problem.a)
-    phase, size = _sign_and_log(_signed_pivots(*factors))
+    terms = _signed_pivots(*factors)
+    phase, size = sign(terms).prod(-1) + 0, log(abs(terms)).sum(-1)  # adding 0 unsigns a zero
     if phase.type.kind == "c":
         phase = with_tangent(_phase_tangent, phase, problem.a, *factors)
     size = with_tangent(_size_tangent, size, problem.a, *factors)

@@ -42,6 +42,20 @@ def _pade(a: Array, degree: int) -> Array:
     return identity_like(a) + solved(even - odd, 2 * odd)
 
 
+def _log_growth(a: Array) -> Array:
+    """log2 of a rate [..., 1, 1] that bounds the growth of the high powers of a.
+
+    It can be far below the norm, and each needless squaring would lose a bit.
+    """
+    sizes = abs(a)
+    sums, logs = sizes.sum(-2, keepdims=True), []
+    for _ in range(6):
+        largest = sums.max(-1, keepdims=True, initial=0)
+        logs.append(log2(largest))
+        sums = (sums / where(largest > 0, largest, 1)) @ sizes
+    return maximum(sum(logs[:4]) / 4, sum(logs) / 6)
+
+
 def expm(
     A: ArrayLike, *, upper_triangular: bool = False, max_squarings: int | None = None
 ) -> Array:
@@ -52,11 +66,11 @@ def expm(
     problem = Problem("expm", A, square=True)
     a = upper_part(problem.a) if upper_triangular else problem.a
     degree, reach = _APPROXIMANT[dtypes.real_of(a.dtype)]
-    size = (abs(stop_gradient(a)) / reach).sum(-2, keepdims=True).max(-1, keepdims=True, initial=0)
-    valid = isfinite(size)
+    needed = ceil(maximum(_log_growth(stop_gradient(a)) - math.log2(reach), 0))
+    valid = isfinite(needed)
     if max_squarings is not None:
-        valid &= log2(size) <= integer("expm", "max_squarings", max_squarings)
-    counts = where(valid, ceil(log2(maximum(size, 1))), 0)
+        valid &= needed <= integer("expm", "max_squarings", max_squarings)
+    counts = where(valid, needed, 0)
     result = _pade(a * where(valid, exp2(-counts), math.nan), degree)
 
     def square(i: Any, x: Array) -> Array:

@@ -153,5 +153,5 @@ ROWS = [
         using=generalised,
         slack=VECTORS,
     ),
-    scipy_row("expm", Arg("2 n n", make=dominant), slack=4),
+    scipy_row("expm", Arg("2 n n", make=dominant), slack=16),  # the error of SciPy's
 ]
