@@ -8,6 +8,7 @@ module lists what it exports in its `__all__`.
 from funtensor.lax.aliases import *
 from funtensor.lax.branches import *
 from funtensor.lax.collectives import *
+from funtensor.lax.convolution import *
 from funtensor.lax.cumulative import *
 from funtensor.lax.elementwise import *
 from funtensor.lax.loops import *
@@ -15,4 +16,5 @@ from funtensor.lax.ordering import *
 from funtensor.lax.reductions import *
 from funtensor.lax.shapes import *
 from funtensor.lax.slicing import *
+from funtensor.lax.windows import *
 from funtensor.transforms.derivatives import stop_gradient as stop_gradient
