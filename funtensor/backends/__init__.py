@@ -2,7 +2,6 @@
 
 from funtensor.backends.executable import Executable
 from funtensor.backends.straight import StraightLine
-from funtensor.compiler.passes import simplified
 from funtensor.core.cache import Cache
 from funtensor.core.ir import Program, cached_by_program, fingerprint
 
@@ -14,8 +13,13 @@ _by_fingerprint: Cache[Executable] = Cache(_EXECUTABLES)
 
 @cached_by_program
 def compiled(program: Program, backend: str) -> Executable:
-    """The executable of a program, shared with any equal program that was compiled lately."""
-    simple = simplified(program, for_kernels=backend != "numpy")
+    """The executable of a program, shared with any equal program that was compiled lately.
+
+    Beside BACKENDS there is "as written": native, with no contraction factored.
+    """
+    from funtensor.compiler.passes import simplified  # only now, to keep importing quick
+
+    simple = simplified(program, for_kernels=backend != "numpy", may_factor=backend in BACKENDS)
     key = backend, fingerprint(simple), tuple(program.output_types)
     return _by_fingerprint.get(key) or _by_fingerprint.put(key, _compile(simple, program, backend))
 

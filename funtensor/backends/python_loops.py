@@ -49,9 +49,14 @@ def _cond(lower: Lower, branches: Sequence[Program], one_by_one: bool) -> Functi
     return lambda i, *operands: functions[i if 0 <= i < len(functions) else -1](*operands)
 
 
+def _mend(lower: Lower, direct: Program) -> Function:
+    return lambda ok, result, *operands: [result] if ok else lower(direct)(*operands)
+
+
 CONTROL_FLOW: dict[Primitive, Callable[..., Any]] = {
     control.scan: _scan,
     control.while_loop: _while,
     control.cond: _cond,
+    control.mend: _mend,
     control.checkpoint: lambda lower, body, delayed: lower(body),
 }

@@ -65,14 +65,11 @@ def _choose_matmul_rows(step: Matmul) -> None:
     heavy, first = step.work >= 8 * tuning.PARALLEL_WORK, len(stack)
     # In a weight's gradient the terms are the examples: the rows of both operands.
     by_terms = all(x.at and abs(x.at.stride(first + 2)) > 1 for x in (step.left, step.right))
+    is_small = math.prod(stack) * m * n <= tuning.SUMMED_RESULT
     even = [axis for axis, size in enumerate(stack) if _shares_evenly(size) or not heavy]
     if even:
         step.row = even[0]
-    elif (
-        by_terms
-        and k >= max(tuning.SUMMED_ROWS, 2 * m)
-        and math.prod(stack) * m * n <= tuning.SUMMED_RESULT
-    ):
+    elif by_terms and k >= tuning.SUMMED_ROWS and ((is_small and k >= 2 * m) or k >= 8 * max(m, n)):
         step.row = first + 2
     elif heavy and m < tuning.MATMUL_MIN_ROWS * tuning.CORES and n > m:
         step.row = first + 1

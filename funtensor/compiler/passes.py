@@ -1,13 +1,15 @@
-"""The passes from programs to programs, with every rule that they use."""
+"""The passes from programs to programs, in order."""
 
 from funtensor.compiler import simplify_control  # noqa: F401  (for its rules)
+from funtensor.compiler.factoring.rewriting import factored, has_candidates
 from funtensor.compiler.simplify import Simplifier
+from funtensor.compiler.widening import Widening
 from funtensor.core.ir import Program
 
 
-def simplified(program: Program, for_kernels: bool) -> Program:
-    if not for_kernels:
-        return Simplifier().simplified(program)
-    from funtensor.compiler.widening import Widening  # only now, to keep importing quick
-
-    return Widening().simplified(program)
+def simplified(program: Program, for_kernels: bool, may_factor: bool = True) -> Program:
+    simplifier = Widening if for_kernels else Simplifier
+    simple = simplifier().simplified(program)
+    if may_factor and has_candidates(simple):
+        return simplifier().simplified(factored(program, (), []))
+    return simple

@@ -22,6 +22,7 @@ from funtensor.primitives.checks import check
 from funtensor.primitives.constants import with_constants
 from funtensor.primitives.control import HigherOrder, call
 from funtensor.primitives.elementwise import Elementwise, like
+from funtensor.primitives.slicing import take_slice, whole
 
 # (simplifier, *operands, **params) -> the result or results, or None to leave the equation be
 Rewrite = Callable[..., Any]
@@ -39,7 +40,7 @@ def rewrites(*primitives: Primitive) -> Callable[[Rewrite], Rewrite]:
 class Simplifier(Staging):
     def __init__(self) -> None:
         super().__init__("the compiler")
-        self._definitions: dict[Var, Equation] = {}
+        self.definitions: dict[Var, Equation] = {}
         self._results: dict[Hashable, Any] = {}
 
     def simplified(
@@ -66,7 +67,7 @@ class Simplifier(Staging):
 
     def made_by(self, x: Array, primitive: Primitive) -> tuple[list[Array], Params] | None:
         """The operands and parameters of the equation that defines x, if it is of that kind."""
-        equation = self._definitions.get(x.variable) if isinstance(x, Staged) else None
+        equation = self.definitions.get(x.variable) if isinstance(x, Staged) else None
         if equation is None or equation.primitive is not primitive:
             return None
         return [
@@ -98,7 +99,7 @@ class Simplifier(Staging):
         if key in self._results:
             return self._results[key]
         result = super().apply(primitive, operands, params)
-        self._definitions.update(dict.fromkeys(self.equations[-1].outputs, self.equations[-1]))
+        self.definitions.update(dict.fromkeys(self.equations[-1].outputs, self.equations[-1]))
         if primitive is check or not probe.effectful:  # a check that passed once passes again
             self._results[key] = result
         return result
@@ -247,3 +248,14 @@ def _sum_before_broadcasting(simplifier: Simplifier, x: Array, axes: Any) -> Any
         shape=tuple([x.shape[axis] for axis in kept]),
         axes=tuple([kept.index(axis) for axis in places if axis not in axes]),
     )
+
+
+@rewrites(take_slice)
+def _slice(simplifier: Simplifier, x: Array, window: Any) -> Any:
+    if window == whole(x.shape):
+        return x
+    if made := simplifier.made_by(x, shapes.broadcast):
+        (source,), axes = made[0], made[1]["axes"]
+        part = take_slice(source, window=tuple([window[axis] for axis in axes]))
+        return shapes.broadcast(part, shape=tuple(map(len, window)), axes=axes)
+    return None

@@ -218,7 +218,9 @@ class ArrayCall(Step):
     unless: Buffer | None = None
 
     def accesses(self) -> Iterator[Access]:
-        yield from (Access(buffer, False) for buffer in self.operands)
+        # What it may leave as it is counts as read.
+        kept = () if self.unless is None else (self.unless, *self.results)
+        yield from (Access(buffer, False) for buffer in (*self.operands, *kept))
         yield from (Access(buffer, True) for buffer in self.results)
         if self.equation.effectful:
             yield Access(EFFECTS, True)

@@ -70,6 +70,7 @@ def _cut(group: Group) -> None:
     row_bytes = max(alive, *map(_row_bytes, steps), 1)
     wanted = max(tuning.TILE_BYTES // row_bytes, *map(_least_rows, steps))
     summed = [buffer for step in steps for buffer in _row_reductions(step)]
+    wanted = min(wanted, max(tuning.TILE_LIMIT // row_bytes, 1))
     terms = max(map(_terms_in_a_row, steps))
     if terms:
         wanted = min(wanted, max(tuning.CHUNK_TERMS // terms, 1))
@@ -110,7 +111,7 @@ def _split_reductions(graph: Graph, block: Block, group: Group, step: Tileable) 
     ) -> tuple[Buffer, Index]:
         shape = tuple([step.extents[axis] for axis in kept])
         if group.chunks == 1 and math.prod(shape) == target.size:
-            group.partials[target] = combine
+            group.partials[target.root] = combine
             return target, at
         line = ALIGNMENT // target.dtype.itemsize
         spacing = -(-math.prod(shape) // line) * line

@@ -1,4 +1,4 @@
-"""The compiler's heuristics. They change speed, and never whether a result is right.
+"""The compiler's heuristics. Apart from CANCELLATION they change speed, and not what is right.
 
 A cost is in cycles for one vector, as on `Elementwise`; work is cost times elements.
 """
@@ -7,6 +7,12 @@ import os
 
 # Tiles are cut for the machine, not for the thread count, so that bits do not depend on that.
 CORES = os.cpu_count() or 1
+
+# Factoring
+FACTORED_SIZE = 16 * 1024  # elements, below which a contraction is simply computed
+FACTORED_GAIN = 1.5  # times larger than its factors that it must be, to be kept as them
+MEMORY_COST = 16  # multiplications that writing an element and reading it back are worth
+CANCELLATION = 2**-9  # a squared norm below this part of its terms' size is computed again
 
 # Fusion
 LOAD_COST = 2  # of reading a value that is as large as the loop
@@ -36,12 +42,14 @@ MATMUL_TERMS = 1024  # multiplications, likewise
 MATMUL_TILE_ROWS = 128  # rows that a tile should have to repay packing a large right operand
 MATMUL_MIN_ROWS = 16  # rows for each core, below which columns are shared out instead
 MATMUL_SMALL_BYTES = 32 * 1024  # a right operand that stays in the first-level cache
+MATMUL_STACKED_COLUMNS = 32  # from which a product for each example beats one for them all
 SUMMED_ROWS = 512  # terms, from which a product with a small result is split over them
 SUMMED_RESULT = 16 * 1024  # elements, up to which that result counts as small
 
 # Tiles
 TILE_BYTES = 192 * 1024  # what one tile should touch, to stay in the second-level cache
 PARALLEL_WORK = 120_000  # below this, waking another core costs more than it saves
+TILE_LIMIT = 32 * 2**20  # bytes that a tile may keep, whatever a matrix product would like
 TASKS_PER_CORE = 8  # enough to even out a core that is late
 CHUNK_TERMS = 512  # additions in a row, above which a running sum is started afresh
 PARTIAL_BYTES = 64 * 2**20  # at most this much is spent on those fresh starts

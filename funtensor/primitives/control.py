@@ -111,6 +111,11 @@ def _cond_type(
 cond = HigherOrder("cond", _cond_type)
 
 
+# mend(ok, result, *operands, direct): the result if `ok`, and otherwise `direct(*operands)`. Only
+# the compiler writes it, for a way out so seldom taken that it is not compiled until it is.
+mend = HigherOrder("mend", lambda ok, result, *types, direct: _applied("mend", direct, types))
+
+
 def may_not_end(equation: Equation) -> bool:
     """Whether it holds a loop that only its data can stop."""
     inner = (e for program in equation.programs() for e in program.equations)

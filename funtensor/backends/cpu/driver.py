@@ -25,6 +25,7 @@ from funtensor.compiler.steps import (
     Nest,
     Part,
     Step,
+    Tileable,
     Walk,
     identity,
 )
@@ -239,7 +240,7 @@ class _Chunk:
             else:
                 self.fill(start, code.constant(value, buffer.dtype), count)
         if group.tiles == 1:
-            self.steps()
+            self.steps(group.steps)
         else:
             first, last = (self.share(self.number + k, group.tiles, group.chunks) for k in (0, 1))
             code.each(last, self.tile, start=first)
@@ -263,10 +264,20 @@ class _Chunk:
         self.rows = most
         if fewest != most:
             self.rows = self.code.select(number == group.tiles - 1, group.rows, end) - self.first
-        self.steps()
+        self.steps(group.steps)
 
-    def steps(self) -> None:
-        for step in self.group.steps:
+    def steps(self, steps: Sequence[Tileable]) -> None:
+        if len(steps) > _STEPS_PER_FUNCTION:
+            for start in range(0, len(steps), _STEPS_PER_FUNCTION):
+                code = Code(self.code.module, POINTER, *[int64] * 4)
+                _, thread, number, first, rows = code.parameters
+                part = _Chunk(_Body(self.body.driver, code, thread), self.group, number)
+                part.first, part.rows = first, rows
+                part.steps(steps[start : start + _STEPS_PER_FUNCTION])
+                place = self.body.thread, self.number, self.first, self.rows
+                self.code.call(code.module.define(code), None, self.body.frame, *place)
+            return
+        for step in steps:
             if isinstance(step, Nest):
                 name, pointers = emit_nest(
                     self.code.module, step, self.group.tile_rows, VECTOR_BYTES
@@ -291,7 +302,7 @@ class _Chunk:
                 self.body.own_memory(self.body.driver.memory.tile_offsets[buffer.root]),
                 0,
             )
-        elif any(buffer.root is partial.root for partial in group.partials):
+        elif buffer.root in group.partials:
             start, moved = self.body.address(buffer), self.number * (buffer.size // group.chunks)
         else:
             start, moved = self.body.address(buffer), self.first * row_stride if row_stride else 0

@@ -10,7 +10,7 @@ from funtensor.compiler import tuning
 from funtensor.compiler.expressions import ZERO, Buffer, Expr, Point
 from funtensor.compiler.fusion import Fusion
 from funtensor.compiler.lowering.dispatch import lower, lowers
-from funtensor.compiler.steps import Block, Branch, Loop, Part
+from funtensor.compiler.steps import ArrayCall, Block, Branch, Loop, Part
 from funtensor.compiler.values import Value, View
 from funtensor.core import dtypes
 from funtensor.core.ir import Equation, Program
@@ -168,3 +168,15 @@ def _checkpoint(
 ) -> list[View]:
     """A block of its own is neither merged with earlier work nor moved ahead of it."""
     return _one_of(fusion, equation, None, operands, [body])
+
+
+@lowers(control.mend)
+def _mend(
+    fusion: Fusion, equation: Equation, ok: Value, result: Value, *operands: Value, direct: Program
+) -> list[View]:
+    flag, buffers = fusion.contiguous(ok).buffer, [fusion.contiguous(x).buffer for x in operands]
+    target = fusion.updatable(result)[0]
+    params = {"body": direct, "backend": "as written"}
+    call = equation._replace(primitive=control.call, inputs=equation.inputs[2:], params=params)
+    fusion.block.steps.append(ArrayCall(call, buffers, [target.buffer], unless=flag))
+    return [target]

@@ -101,6 +101,11 @@ def _matmul(
         or extent(m + n + summed) < tuning.MATMUL_TERMS
     ):
         return None
+    if result[0] in n and result[-1] in n and not result.endswith(n):
+        # Examples first, then rows, then more columns: one product for each example.
+        columns = result[max(map(result.index, m + shared)) + 1 :]
+        if extent(columns) >= tuning.MATMUL_STACKED_COLUMNS:
+            shared, n = _only(result, without=m + columns), columns
     if not result.endswith(n) or m not in result:
         result = shared + m + n
 
@@ -112,7 +117,11 @@ def _matmul(
         turned = operand is b and strides[1] != 1 and fusion.is_steady(operand.value)
         if None not in strides and 1 in strides and not turned:
             return operand
-        labels = shared + first + second
+        # Keeping its first axis first lets the copy be made a tile at a time.
+        leads = (
+            operand is a and operand.labels[0] in second and extent(second) >= tuning.SUMMED_ROWS
+        )
+        labels = _only(shared, operand.labels) + (second + first if leads else first + second)
         return _Labelled(fusion.rearranged(operand.arranged(labels, sizes)), labels)
 
     if a.stride(summed) is None and b.stride(_only(b.labels, summed)) is not None:

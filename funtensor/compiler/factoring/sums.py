@@ -1,0 +1,164 @@
+"""A large array as a sum of products of small ones.
+
+Its axes are labelled 0, 1, ... over a `fine` shape, of which the array's own is a merging; so a
+reshape changes nothing. Any other label of a term is summed over.
+"""
+
+import itertools
+import math
+import operator
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from funtensor.compiler.factoring.factors import Factor, combined, sizes_of
+from funtensor.core.array import Array
+from funtensor.core.types import Shape
+from funtensor.primitives.elementwise import like, select
+from funtensor.primitives.shapes import reshaped
+from funtensor.primitives.slicing import concatenate
+
+Term = tuple[Factor, ...]  # one factor or two
+
+
+def refinement(*shapes: Shape) -> Shape | None:
+    """The coarsest shape, without axes of size 1, that each of these is a merging of."""
+    ends = sorted({1, *[n for shape in shapes for n in itertools.accumulate(shape, operator.mul)]})
+    pairs = list(itertools.pairwise(ends))
+    return None if any(b % a for a, b in pairs) else tuple([b // a for a, b in pairs])
+
+
+def groups(shape: Shape, fine: Shape) -> list[tuple[int, ...]]:
+    """For each axis of a shape, the fine axes that it merges."""
+    ends = [1, *itertools.accumulate(fine, operator.mul)]
+    cuts = [0, *[ends.index(n) for n in itertools.accumulate(shape, operator.mul)]]
+    return [tuple(range(a, b)) for a, b in itertools.pairwise(cuts)]
+
+
+def split(array: Array, parts: Sequence[Sequence[Hashable]], sizes: dict[Any, int]) -> Factor:
+    """The array with each axis split into some labels, which may be none."""
+    labels = tuple(itertools.chain(*parts))
+    return Factor(reshaped(array, tuple([sizes[label] for label in labels])), labels)
+
+
+@dataclass(frozen=True)
+class Sum:
+    fine: Shape
+    terms: tuple[Term, ...]
+    sources: frozenset[int] = frozenset()  # the contractions and scatters that it stands in for
+    absorbs: bool = False  # some zero should have absorbed an infinity or a NaN, and will not
+
+    @property
+    def weight(self) -> int:
+        """The number of elements in its factors."""
+        return sum(factor.array.size for term in self.terms for factor in term)
+
+    @property
+    def work(self) -> int:
+        """The multiplications that computing it would take."""
+        return sum(
+            math.prod(sizes_of([x._replace(hot=None) for x in term]).values())
+            for term in self.terms
+        )
+
+    def each(self, change: Callable[[Term], Term | None], **fields: Any) -> "Sum | None":
+        terms = [change(term) for term in self.terms]
+        return None if None in terms else replace(self, terms=tuple(filter(None, terms)), **fields)
+
+    def refined(self, *shapes: Shape) -> "Sum | None":
+        """The same, over a fine shape that those are mergings of too."""
+        fine = refinement(self.fine, *shapes)
+        if fine is None or fine == self.fine:
+            return self if fine else None
+        parts: dict[Hashable, Any] = dict(enumerate(groups(self.fine, fine)))
+
+        def finer(x: Factor) -> Factor:
+            found = split(
+                x.array, [parts.get(k, [k]) for k in x.labels], x.sizes | dict(enumerate(fine))
+            )
+            return found._replace(hot=x.hot and (parts[x.hot[0]][0], x.hot[1]))
+
+        def change(term: Term) -> Term | None:
+            return (
+                None
+                if any(x.hot and len(parts[x.hot[0]]) > 1 for x in term)
+                else tuple(map(finer, term))
+            )
+
+        return self.each(change, fine=fine)
+
+    def transposed(self, shape: Shape, axes: Sequence[int]) -> "Sum | None":
+        parts = groups(shape, self.fine)
+        order: list[Hashable] = [label for axis in axes for label in parts[axis]]
+        fine = tuple([self.fine[label] for axis in axes for label in parts[axis]])
+        rename: Any = lambda label: order.index(label) if label in order else label  # noqa: E731
+        return self.each(lambda term: tuple([x.renamed(rename) for x in term]), fine=fine)
+
+    def plus(self, other: "Sum") -> "Sum":
+        return Sum(
+            self.fine,
+            self.terms + other.terms,
+            self.sources | other.sources,
+            self.absorbs or other.absorbs,
+        )
+
+    def scaled(self, op: Callable[[Array, Array], Array], by: Factor) -> "Sum | None":
+        """`op(self, by)` for a product or a quotient, applied to whichever factor stays smaller."""
+
+        def change(term: Term) -> Term:
+            options = [*term, Factor(like(by.array, 1), ())][:2]
+            growth = [
+                math.inf if x.hot else math.prod((x.sizes | by.sizes).values()) for x in options
+            ]
+            k = growth.index(min(growth))
+            options[k] = combined(op, options[k], by)
+            return tuple(options)
+
+        return self.each(change)
+
+    def masked(self, keep: Factor) -> "Sum | None":
+        """Zero where `keep` is false. Both factors are zeroed, since zero times NaN is NaN."""
+
+        def zeroed(x: Factor) -> Factor:
+            return combined(lambda k, a: select(k, a, like(a, 0)), keep, x)
+
+        def spans(x: Factor) -> bool:
+            return x.hot is None and set(keep.labels) <= set(x.labels)
+
+        def change(term: Term) -> Term | None:
+            if any(map(spans, term)):
+                return tuple([zeroed(x) if spans(x) else x for x in term])
+            one = Factor(like(term[0].array, 1), ())
+            return (*term, zeroed(one)) if len(term) == 1 else None
+
+        missed = any(not (x.hot or spans(x)) for term in self.terms for x in term)
+        return self.each(change, absorbs=self.absorbs or missed)
+
+    def gathered_terms(self) -> list[Term]:
+        """Its terms, with those of one form joined along their summed axes: n uses are not n**2."""
+        alike: dict[Hashable, list[Term]] = defaultdict(list)
+        for number, term in enumerate(self.terms):
+            own = [frozenset(k for k in x.sizes if isinstance(k, int)) for x in term]
+            summed = {frozenset(x.sizes) - labels for x, labels in zip(term, own)}
+            joinable = len(term) == 2 and len(summed) == 1
+            alike[(*own, *[x.hot for x in term]) if joinable else number].append(term)
+        return [terms[0] if len(terms) == 1 else _joined(terms) for terms in alike.values()]
+
+
+def _joined(terms: Sequence[Term]) -> Term:
+    def column(side: int) -> Factor:
+        first = terms[0][side]
+        own: dict[Hashable, int] = {
+            k: n for k, n in zip(first.labels, first.array.shape) if isinstance(k, int)
+        }
+        front = {k: n for k, n in own.items() if k in terms[0][1 - side].sizes}
+        back = {k: n for k, n in own.items() if k not in front}
+        pieces = []
+        for term in terms:
+            summed = {k: n for k, n in term[0].sizes.items() if not isinstance(k, int)}
+            shape = (*front.values(), math.prod(summed.values()), *back.values())
+            pieces.append(reshaped(term[side].arranged(front | summed | back), shape))
+        return Factor(concatenate(*pieces, axis=len(front)), (*front, "joined", *back), first.hot)
+
+    return column(0), column(1)
