@@ -1,7 +1,7 @@
 """The passes from programs to programs, in order."""
 
 from funtensor.compiler import simplify_control  # noqa: F401  (for its rules)
-from funtensor.compiler.factoring.rewriting import factored, has_candidates
+from funtensor.compiler.factoring.rewriting import Choice, factored, has_candidates
 from funtensor.compiler.simplify import Simplifier
 from funtensor.compiler.widening import Widening
 from funtensor.core.ir import Program
@@ -11,5 +11,12 @@ def simplified(program: Program, for_kernels: bool, may_factor: bool = True) -> 
     simplifier = Widening if for_kernels else Simplifier
     simple = simplifier().simplified(program)
     if may_factor and has_candidates(simple):
-        return simplifier().simplified(factored(program, (), []))
+        return simplifier().simplified(factored(program, []))
     return simple
+
+
+def choices(program: Program) -> list[Choice]:
+    """What factoring makes of a program."""
+    found: list[Choice] = []
+    factored(program, found)
+    return found

@@ -1,7 +1,7 @@
 """Program to program: inline calls, share repeated work, fold constants, and prune.
 
 The program is traced again by a trace that rewrites each equation as it arrives. Every rewrite
-gives the same bits, but for the order of sums. Weakness has no meaning from here on, and is not kept.
+gives the same bits, but for the order of sums. Weakness has no meaning from here on.
 """
 
 import math

@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from funtensor.compiler import tuning
+from funtensor.compiler.deferral import completed, deferrable, stacked_operands
 from funtensor.compiler.simplify import Simplifier, rewrites
 from funtensor.core.array import Array
-from funtensor.core.concrete import Literal
+from funtensor.core.concrete import Literal, literal
 from funtensor.core.ir import Atom, Equation, Program, Var
 from funtensor.core.masks import chosen, cut, merged, rejected
-from funtensor.primitives.contraction import contract, spec_of, terms
 from funtensor.primitives.control import (
     checkpoint,
     cond,
@@ -17,7 +16,6 @@ from funtensor.primitives.control import (
     scan,
     while_loop,
 )
-from funtensor.primitives.elementwise import add
 from funtensor.primitives.shapes import stretched
 
 
@@ -88,40 +86,18 @@ def _while(
     return merged(same, chosen(carry, same), results)
 
 
-def _summed_products(body: Program, consts: int, carries: int) -> dict[int, Equation]:
-    """The carries that only add up a contraction, if keeping its operands instead is affordable.
-
-    One contraction over all the turns is far quicker than a thin one in each.
-    """
-    uses: dict[Var, int] = {}
-    for atom in [*[x for e in body.equations for x in e.inputs], *body.outputs]:
-        if isinstance(atom, Var):
-            uses[atom] = uses.get(atom, 0) + 1
-    single = {e.outputs[0]: e for e in body.equations if e.outputs and uses.get(e.outputs[0]) == 1}
-    rows = body.inputs[consts + carries :]
-    row_size, found = sum(x.size for x in rows), {}
-    for k, (old, new) in enumerate(zip(body.inputs[consts : consts + carries], body.outputs)):
-        total = single.get(new) if isinstance(new, Var) else None
-        if total is None or total.primitive is not add or uses.get(old) != 1:
-            continue
-        others = [x for x in total.inputs if x is not old]
-        product = single.get(others[0]) if len(others) == 1 and isinstance(others[0], Var) else None
-        if product is not None and product.primitive is contract:
-            kept = sum(x.size for x in product.inputs if not any(x is row for row in rows))
-            if kept <= min(2 * row_size, old.size) and old.size > tuning.TINY_REDUCTION:
-                found[k] = product
-    return found
-
-
 @rewrites(scan)
 def _scan(
     simplifier: Simplifier, *operands: Array, body: Program, consts: int, carries: int, **loop: Any
 ) -> Any:
     fixed, carry, xs = cut(operands, consts, carries)
     body = simplifier.inner(body, fixed, xs)
-    products = _summed_products(body, consts, carries)
-    outputs = [body.inputs[consts + k] if k in products else x for k, x in enumerate(body.outputs)]
-    body = body.rewired(outputs=outputs + [x for e in products.values() for x in e.inputs])
+    deferred, count = deferrable(body, consts, carries), len(body.outputs)
+    outputs = list(body.outputs)
+    for k, parts in deferred.items():
+        outputs[k] = body.inputs[consts + k] if k < carries else literal(0, outputs[k].dtype)
+        outputs += [x for part in parts for x in stacked_operands(part)]
+    body = body.rewired(outputs=outputs)
 
     same = _unchanged(body, consts, carries)
     fixed, moving = [*fixed, *chosen(carry, same)], rejected(carry, same)
@@ -149,8 +125,7 @@ def _scan(
     }
     moved, found = cut(simplifier.shared(scan, [*fixed, *moving, *xs], params | loop), len(moving))
     results = merged(same, chosen(carry, same), moved) + list(map(stacked, ys, found))
-    for k, product in reversed(products.items()):
-        left, right, result = terms(product.params["spec"])
-        y, x = results.pop(), results.pop()
-        results[k] = add(results[k], contract(x, y, spec=spec_of("#" + left, "#" + right, result)))
-    return results
+    stacks = iter(results[count:])
+    for k, parts in deferred.items():
+        results[k] = completed(results[k] if k < carries else None, parts, stacks)
+    return results[:count]

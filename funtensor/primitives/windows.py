@@ -69,7 +69,7 @@ unfold: Builtin = linear(
 def _fold_type(y: ArrayType, axis: int, sliding: Slidings, shape: Shape) -> ArrayType:
     common_dtype("fold", dtypes.NUMBERS, [y])
     x = y.with_shape(shape)
-    require(_unfolded("fold", x, axis, sliding) is y, "fold", f"these are not windows of {shape}", y)
+    require(_unfolded("fold", x, axis, sliding) is y, "fold", f"not the windows of {shape}", y)
     return x
 
 

@@ -28,7 +28,8 @@ def test_importing_and_eager_work_load_nothing_heavy_and_start_no_thread():
 import sys, threading
 import funtensor as ft
 ft.vmap(ft.grad(ft.numpy.sin))(ft.numpy.ones(2))
-print(threading.active_count(), {"llvmlite", "scipy", "ml_dtypes", "cupy", "jax", "torch"} & set(sys.modules))
+heavy = {"llvmlite", "scipy", "ml_dtypes", "cupy", "jax", "torch"}
+print(threading.active_count(), heavy & set(sys.modules))
 """
     assert output_of(script) == "1 set()"
 

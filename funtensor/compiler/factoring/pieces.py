@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 from funtensor.core.array import Array
 from funtensor.core.primitive import Params, Primitive
+from funtensor.core.types import Shape
 from funtensor.primitives.contraction import contract, terms
 from funtensor.primitives.elementwise import Elementwise, add
-from funtensor.primitives.shapes import reduce_sum, reshape, transpose
-from funtensor.primitives.slicing import concatenate, side_by_side, sliced, take_slice
+from funtensor.primitives.shapes import filled, reduce_sum, reshape, transpose
+from funtensor.primitives.slicing import Window, concatenate, side_by_side, sliced, take_slice
 
 
 class Pieces(NamedTuple):
@@ -61,3 +62,16 @@ def distributed(
         cut = [y if k is None else sliced(y, k, span) for y, k in zip(operands, along)]
         parts.append(primitive(*cut, **params))
     return functools.reduce(add, parts) if result is None else concatenate(*parts, axis=result)
+
+
+def as_concatenation(x: Array, shape: Shape, windows: Sequence[Window]) -> Array | None:
+    """An array padded with zeros along one axis, which is the gradient of part of a weight."""
+    short = [axis for axis, n in enumerate(shape) if windows[0][axis] != range(n)]
+    if len(short) != 1 or (span := windows[0][short[0]]).step != 1:
+        return None
+    axis = short[0]
+    before, after = (
+        filled(0, (*shape[:axis], n, *shape[axis + 1 :]), x.dtype)
+        for n in (span.start, shape[axis] - span.stop)
+    )
+    return concatenate(*[piece for piece in (before, x, after) if piece.size], axis=axis)

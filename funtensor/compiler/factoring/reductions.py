@@ -88,7 +88,7 @@ def batch_labels(value: Sum) -> list[int]:
 
 
 def is_accurate(value: Sum, kept: Sequence[int], dtype: DType) -> Array | None:
-    """Whether every squared norm over the axes that are not kept is safe to take from the factors."""
+    """Whether each squared norm, over the axes that are not kept, can be taken from the factors."""
     operand = Operand(value, range(len(value.fine)))
     sizes: Sizes = {k: value.fine[k] for k in kept}
     squares = reduced([operand, operand], sizes, dtype)

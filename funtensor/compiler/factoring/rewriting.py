@@ -11,7 +11,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 from funtensor.compiler import tuning
-from funtensor.compiler.factoring.pieces import Pieces, distributed
+from funtensor.compiler.factoring.pieces import Pieces, as_concatenation, distributed
 from funtensor.compiler.factoring.reductions import (
     Operand,
     batch_labels,
@@ -32,7 +32,7 @@ from funtensor.primitives.contraction import contract, terms
 from funtensor.primitives.control import mend
 from funtensor.primitives.logic import isfinite
 from funtensor.primitives.shapes import broadcast, reduce_sum, reshape, reshaped, transpose
-from funtensor.primitives.slicing import concatenate, take_slice
+from funtensor.primitives.slicing import concatenate, embed, take_slice
 from funtensor.primitives.windows import unfold
 
 _VIEWS = (broadcast, reshape, transpose, take_slice, unfold)
@@ -47,20 +47,21 @@ class Choice(NamedTuple):
     reason: str
 
     def __str__(self) -> str:
-        return f"{self.type} from {self.source}: {'factored' if self.factored else 'computed'}, {self.reason}"
+        verdict = "factored" if self.factored else "computed"
+        return f"{self.type} from {self.source}: {verdict}, since {self.reason}"
 
 
 def has_candidates(program: Program) -> bool:
     return any(is_candidate(e) or any(map(has_candidates, e.programs())) for e in program.equations)
 
 
-def factored(program: Program, first: Sequence[Array], choices: list[Choice]) -> Program:
+def factored(program: Program, choices: list[Choice], *given: Sequence[Array]) -> Program:
     """The program simplified and reordered. What was chosen is added to `choices`."""
     refused: dict[int, str] = {}
     while True:
         found: list[Choice] = []
         attempt = _Factoring(refused, found)
-        result = attempt.simplified(program, first)
+        result = attempt.simplified(program, *given)
         live = {var: e for e in result.equations for var in e.outputs}
         needed = {n for n, e in attempt.sources.items() if e.outputs[0] in live}
         for number in needed - refused.keys():
@@ -87,10 +88,13 @@ class _Factoring(Tracking):
         self.flags: dict[int, list[Array]] = {}  # by source: whether its norms were accurate
         self.concatenations: dict[Var, Pieces] = {}
 
-    def inner(self, program: Program, first: Sequence[Array] = ()) -> Program:
-        return factored(program, first, self.choices)
+    def inner(self, program: Program, *given: Sequence[Array]) -> Program:
+        return factored(program, self.choices, *given)
 
     def apply(self, primitive: Primitive, operands: Sequence[Any], params: Params) -> Any:
+        is_padding = primitive is embed and len(operands) == 1 and operands[0].size > 0
+        if is_padding and (padded := as_concatenation(operands[0], **params)) is not None:
+            return padded
         for which, x in enumerate(operands):
             whole = self.concatenations.get(x.variable) if isinstance(x, Staged) else None
             if (
@@ -101,10 +105,10 @@ class _Factoring(Tracking):
         return super().apply(primitive, operands, params)
 
     def recorded(self, equation: Equation, operands: Sequence[Array]) -> Array | None:
-        if equation.primitive is concatenate and any(self.form(x) for x in operands):
+        if equation.primitive is concatenate and any(map(self._is_light, operands)):
             self.concatenations[equation.outputs[0]] = Pieces(operands, equation.params["axis"])
         elif equation.primitive in (reduce_sum, contract) and any(self.form(x) for x in operands):
-            prepare = self._summing if equation.primitive is reduce_sum else self._contracting
+            prepare: Any = self._summing if equation.primitive is reduce_sum else self._contracting
             problem = prepare(*operands, **equation.params)
             found = problem and self._reduction(equation, *problem)
             if isinstance(found, Array):
@@ -115,6 +119,12 @@ class _Factoring(Tracking):
         else:
             self.track(equation, operands)
         return None
+
+    def _is_light(self, x: Array) -> bool:
+        """Whether a piece of a concatenation takes far less room than its size."""
+        whole = isinstance(x, Staged) and x.variable in self.concatenations
+        repeated = x.size >= tuning.FACTORED_SIZE and self.made_by(x, broadcast) is not None
+        return whole or repeated or self.form(x) is not None
 
     def _summing(self, x: Array, axes: Sequence[int]) -> tuple[list[Operand], list[Hashable]]:
         form = self.form(x)

@@ -129,7 +129,7 @@ class Tracking(Simplifier):
         ):
             number = len(self.sources)
             self.sources[number] = equation
-            start = self._scattered if equation.primitive is scatter else self._contracted
+            start: Any = self._scattered if equation.primitive is scatter else self._contracted
             if number not in self.refused and (
                 value := start(result.shape, *operands, **equation.params)
             ):
