@@ -21,9 +21,9 @@ from funtensor.primitives.logic import bitcast, signed_like
 from funtensor.primitives.rules import common_dtype
 
 __all__ = ["RoundingMethod", "bitcast_convert_type", "clamp", "clz", "complex"]
-__all__ += ["convert_element_type", "div", "erf", "erf_inv", "erfc", "integer_pow", "logistic"]
-__all__ += ["population_count", "round", "rsqrt", "select", "select_n", "shift_right_arithmetic"]
-__all__ += ["shift_right_logical"]
+__all__ += ["convert_element_type", "digamma", "div", "erf", "erf_inv", "erfc", "integer_pow"]
+__all__ += ["lgamma", "logistic", "population_count", "round", "rsqrt", "select", "select_n"]
+__all__ += ["shift_right_arithmetic", "shift_right_logical"]
 
 
 class RoundingMethod(enum.IntEnum):
@@ -77,6 +77,16 @@ def erfc(x: ArrayLike) -> Array:
 def erf_inv(x: ArrayLike) -> Array:
     """The inverse of `erf`."""
     return special.erf_inv(*promote("erf_inv", x, inexact=True))
+
+
+def lgamma(x: ArrayLike) -> Array:
+    """The logarithm of the absolute value of the gamma function."""
+    return special.gammaln(*promote("lgamma", x, inexact=True))
+
+
+def digamma(x: ArrayLike) -> Array:
+    """The derivative of `lgamma`."""
+    return special.digamma(*promote("digamma", x, inexact=True))
 
 
 def complex(x: ArrayLike, y: ArrayLike) -> Array:

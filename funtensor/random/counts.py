@@ -50,12 +50,11 @@ def _by_inversion(
         _, left, probability, _ = state
         return (left >= probability) & (probability > _NEGLIGIBLE)
 
-    def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def step(state: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
         k, left, probability, count = state
         return k + 1, left - probability, probability * ratio(k), count + continues(state)
 
     u = fnp.where(skip, -1, unit(word(streams, 0), float64))
-    start: tuple[Array, ...]
     start = fnp.ones((), float64), u, fnp.broadcast_to(of_zero, u.shape), fnp.zeros(u.shape, int64)
     count: Array = lax.while_loop(lambda state: continues(state).any(), step, start)[3]
     return count

@@ -1,5 +1,7 @@
 """Where `lax` differs from NumPy: ordering, rounding, bits, shapes and reductions."""
 
+import math
+
 import mpmath
 import numpy as np
 import pytest
@@ -45,6 +47,13 @@ def test_erf_inv_is_within_four_ulps_out_to_the_ends(run, dtype):
         )
         <= 4
     )
+
+
+def test_special_functions():
+    found = [f(2) for f in (lax.erf, lax.erfc, lax.logistic, lax.digamma)]
+    close(found, [math.erf(2), math.erfc(2), 1 / (1 + math.exp(-2)), 1 - np.euler_gamma])
+    close(lax.lgamma(5), math.log(24))
+    same(lax.complex(1, np.arange(2)), [1, 1 + 1j])
 
 
 def test_bits():
