@@ -53,7 +53,7 @@ class Segmented(Protocol):
         num_segments: int | None = None,
         indices_are_sorted: bool = False,
         unique_indices: bool = False,
-        *,
+        bucket_size: int | None = None,
         mode: str | None = None,
     ) -> Array: ...
 
@@ -65,7 +65,7 @@ def _segmented(name: str, how: str, doc: str) -> Segmented:
         num_segments: int | None = None,
         indices_are_sorted: bool = False,
         unique_indices: bool = False,
-        *,
+        bucket_size: int | None = None,
         mode: str | None = None,
     ) -> Array:
         x, ids = _rows(name, data, segment_ids)
@@ -96,7 +96,8 @@ segment_sum = _segmented(
     """The sum of the rows with each id: data [n, ...] and ids [n] give [num_segments, ...].
 
     A row whose id is negative or too large belongs to no segment, unless `mode` is "raise" or
-    "clip". Under jit, `num_segments` must be given and static.
+    "clip". Under jit, `num_segments` must be given and static. Sums are kept in double
+    precision, which is as accurate as any `bucket_size` asks.
     """,
 )
 segment_mean = _segmented("segment_mean", "mean", "As `segment_sum`. An empty segment gives 0.")

@@ -108,6 +108,8 @@ def asarray(
     else:
         host = a if isinstance(a, np.ndarray | np.generic) else np.asarray(a)
         target = dtype_or(dtype, host.dtype)
+        if host.dtype == object:  # Python numbers, as in the values of a mixed data frame
+            return asarray(host.tolist(), target, copy=copy).reshape(host.shape)
         shared = target == host.dtype and host.flags.aligned
         source = as_array(host, "the argument of asarray", borrow=copy is False)
         if copy is False and shared:

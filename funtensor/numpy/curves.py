@@ -1,5 +1,6 @@
 """Functions given by a vector: interpolation, polynomials and convolution."""
 
+import functools
 from typing import Any
 
 from funtensor.core import dtypes
@@ -16,9 +17,10 @@ from funtensor.numpy.running import cumulative_prod
 from funtensor.numpy.shapes import with_leading_axes
 from funtensor.numpy.sorting import argsort, searchsorted
 from funtensor.primitives.checks import ensure
-from funtensor.primitives.elementwise import converted
+from funtensor.primitives.elementwise import converted, scale
 from funtensor.primitives.indexing import gather
 from funtensor.primitives.shapes import filled, iota, spread, stretched
+from funtensor.primitives.windows import Sliding, unfold
 
 __all__ = ["convolve", "correlate", "interp", "polyadd", "polyder", "polymul", "polysub", "polyval"]
 __all__ += ["polyint", "vander"]
@@ -56,7 +58,9 @@ def interp(
     slope = where(x0 == x1, 0, (y1 - y0) / (x1 - x0))
     # From the nearer end, so that the curve passes exactly through its points.
     near, base = where(x < x1, x0, x1), where(x < x1, y0, y1)
-    result = where(ew.isfinite(slope) | (x != near), base + slope * (x - near), base)
+    share = converted((x - x0) / (x1 - x0), fp.dtype, weak=True)
+    blend = scale(y0, 1 - share) + scale(y1, share)  # for an infinite point, which has no slope
+    result = where(ew.isfinite(slope), base + slope * (x - near), blend)
     for outside, value, end in ((x < xp[0], left, fp[0]), (x > xp[-1], right, fp[-1])):
         if isinstance(value, str):
             one_of("interp", "a word for an end", value, ["extrapolate"])
@@ -132,25 +136,26 @@ def _convolved(name: str, a: Any, v: Any, mode: str, precision: Any, preferred: 
     swapped = name == "correlate" and len(x) < len(y)
     y = y[::-1].conj() if name == "correlate" else y
     short, long = sorted((x, y), key=len)
-    n, m = len(long), len(short)
-    first = {"full": 0, "same": (m - 1 + swapped) // 2, "valid": m - 1}[mode]
-    count = {"full": n + m - 1, "same": n, "valid": n - m + 1}[mode]
-    return finished(_full(widened(long), widened(short))[first : first + count], dtype)
+    reach = len(short) - 1
+    before = {"full": reach, "same": (reach + 1 - swapped) // 2, "valid": 0}[mode]
+    padded = pad(long, (before, reach - before if mode == "same" else before))
+    return finished(_sliding_sums(widened(padded), widened(short[::-1])), dtype)
 
 
-_BLOCK = 64  # shifted copies of the longer vector that are in memory at once
+_WINDOW_ELEMENTS = 2**22  # in one product. Windows are a view, but their cotangent is not
+_LEAST_TAPS = 64  # in one product, which keeps the program short
 
 
-def _full(long: Array, short: Array) -> Array:
-    """No product is with a padding zero, which would turn an infinity into NaN."""
-    total = filled(0, (len(long) + len(short) - 1,), long.dtype, weak=True)
-    for start in range(0, len(short), _BLOCK):
-        rows = short[start : start + _BLOCK, None] * long
-        # Read with a row length one short of the true one, each row moves along by its number.
-        m, width = len(rows), len(rows) + len(long) - 1
-        skewed = pad(rows, [(0, 0), (0, m)]).ravel()[: m * width].reshape(m, width)
-        total += pad(skewed.sum(0, promote_integers=False), (start, len(short) - start - m))
-    return total
+def _sliding_sums(x: Array, taps: Array) -> Array:
+    count = len(x) - len(taps) + 1
+    step = max(_LEAST_TAPS, _WINDOW_ELEMENTS // count)
+
+    def part(start: int) -> Array:
+        some = taps[start : start + step]
+        reached = x[start : start + len(some) + count - 1]
+        return unfold(reached, axis=0, sliding=(Sliding(len(some)),)) @ some
+
+    return functools.reduce(ew.add, map(part, range(0, len(taps), step)))
 
 
 def convolve(
@@ -163,7 +168,8 @@ def convolve(
 ) -> Array:
     """The convolution of vectors [n] and [m], n >= m or swapped.
 
-    Its length is n + m - 1 in mode "full", n in "same", and n - m + 1 in "valid".
+    Its length is n + m - 1 in mode "full", n in "same", and n - m + 1 in "valid". The ends
+    are padded with zeros, so an infinity in the shorter vector gives NaN there.
     """
     return _convolved("convolve", a, v, mode, precision, preferred_element_type)
 

@@ -20,6 +20,10 @@ def test_outside_memory_is_shared_only_on_request(convert):
     assert source.flags.writeable
 
 
+def test_an_array_of_python_numbers_converts_when_given_a_dtype():
+    same(fnp.asarray(np.array([[1, 2.5, True]], object), float), [[1, 2.5, 1]])
+
+
 def test_dlpack_exports_a_copy_unless_asked_to_share():
     x = fnp.arange(3)
     np.from_dlpack(x)[0] = 9

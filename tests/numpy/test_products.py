@@ -1,4 +1,6 @@
-"""Which labels meet in `einsum` and `matmul`, against NumPy."""
+"""Which elements meet in `einsum`, `matmul` and `convolve`, against NumPy."""
+
+import itertools
 
 import numpy as np
 import pytest
@@ -71,3 +73,10 @@ def test_preferred_element_type_widens_before_multiplying():
     x = np.full(3, 100, np.int8)
     same(fnp.dot(x, x, preferred_element_type=np.int32), 30_000)
     assert fnp.matmul(noise(3), noise(3), preferred_element_type="float32").dtype == np.float32
+
+
+@pytest.mark.parametrize(("n", "m"), [(4, 7), (7, 4), (3, 6), (4, 4), (70_000, 150)])
+def test_convolution_is_centred_as_numpys_is(n, m):
+    a, v = noise(n), noise(m) + 1j
+    for name, mode in itertools.product(("convolve", "correlate"), ("full", "same", "valid")):
+        close(getattr(fnp, name)(a, v, mode), getattr(np, name)(a, v, mode), atol=1e-11)

@@ -137,7 +137,9 @@ CURVES = [
     together("polyder polyint", Arg("5"), m=2, result=lambda dtype: dtype),
     Row("vander", VECTOR, N=4, dtypes=WIDE_FLOATS, result=lambda dtype: dtype),
     *[
-        together(f"convolve correlate /{mode}", Arg("N"), Arg("M"), mode=mode)
+        together(
+            f"convolve correlate /{mode}", Arg("N"), Arg("M"), mode=mode, special=mode == "valid"
+        )
         for mode in ("full", "same", "valid")
     ],
 ]

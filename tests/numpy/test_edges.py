@@ -1,0 +1,66 @@
+"""Ties, infinities and empty inputs that the operation table's smooth operands never meet."""
+
+import numpy as np
+import pytest
+
+import funtensor as ft
+import funtensor.numpy as fnp
+from tests.helpers import close, same
+
+inf, nan = np.inf, np.nan
+
+CASES = [
+    lambda np: np.interp(np.arange(5) / 2, np.arange(3), np.array([inf, inf, 1])),
+    lambda np: np.interp(np.array([nan, inf, 1, 0.5]), np.array([0, 1, 1, 2]), np.arange(4)),
+    lambda np: np.interp(np.arange(3), np.ones(1), np.full(1, 7)),
+    lambda np: np.median(np.array([[1, inf, inf], [1, nan, 2], [-inf, 0, inf]]), 1),
+    lambda np: np.histogram(np.ones(3), 3),
+    lambda np: np.histogram(np.array([nan, -1, 0, 1, 2]), 2, (-1, 1)),
+    lambda np: np.insert(np.arange(4), [4, -1, 0, 0], [5, 6, 7, 8]),
+    lambda np: np.insert(np.zeros((2, 3)), 1, np.arange(2), axis=1),
+    lambda np: np.pad(np.arange(3) ** 2, (9, 8), "symmetric", reflect_type="odd"),
+    lambda np: np.pad(np.arange(4), 3, "linear_ramp", end_values=(5, -4)),
+    lambda np: np.linspace(0, 1, 1),
+    lambda np: np.ldexp(np.array([1, 5e-324, 1.5]), np.array([-1074, 2000, -1075])),
+    lambda np: np.clip(np.array([3, 250], "uint8"), -5, 300),
+    lambda np: np.all(np.zeros((0, 2)), 0),
+    lambda np: np.max(np.zeros((0, 2)), 0, initial=3),
+]
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_as_numpy(run, case):
+    close(run(lambda: case(fnp))(), case(np))
+
+
+def test_slices_of_nothing_but_nan_give_nan(run):
+    reductions = fnp.nanmax, fnp.nanmean, fnp.nanvar, fnp.nanmedian
+    found = run(lambda x: [f(x, 1) for f in reductions])(np.array([[nan, nan], [nan, 3]]))
+    same(found, [[nan, 3], [nan, 3], [nan, 0], [nan, 3]])
+
+
+def test_a_size_pads_and_cuts(run):
+    def sized(x):
+        return [fnp.unique(x, return_counts=True, size=n) for n in (1, 4)], fnp.nonzero(x, size=4)
+
+    expected = [([0], [1]), ([0, 5, 0, 0], [1, 2, 0, 0])], ([0, 2, 0, 0],)
+    same(run(sized)(np.array([5, 0, 5])), expected)
+
+
+def test_segment_extremes_pass_the_gradient_to_the_winners():
+    def total(x):
+        return ft.ops.segment_max(x, np.array([0, 0, 1, 1, -1])).sum()
+
+    same(ft.grad(total)(np.array([1.0, 2, 3, 3, 9])), [0, 1, 0.5, 0.5, 0])
+
+
+def test_stitching_undoes_partitioning_under_grad():
+    ids = np.array([1, 0, 1, 1])
+
+    def total(x):
+        low, high = ft.ops.dynamic_partition(x, ids, 2)
+        return ft.ops.dynamic_stitch(
+            ft.ops.dynamic_partition(np.arange(4), ids, 2), [low, 3 * high]
+        )
+
+    same(ft.jacrev(total)(np.ones(4)), np.diag([3, 1, 3, 3]))
