@@ -1,6 +1,6 @@
 """Measure the error of each elementary and special function against mpmath, in ulp.
 
-Usage: python -m benchmarks.accuracy [--points N] [name ...]
+Usage: python -m benchmarks.accuracy [--points N] [--where] [name ...]
 
 It prints the table of docs/accuracy.md. A wrong infinity, NaN or sign of zero counts as infinite.
 """
@@ -40,7 +40,7 @@ def slope(function):
 
 def tame(x):
     """Further out the result has overflowed or settled, and mpmath would take long."""
-    return max(-3000, min(x, 3000))
+    return mp.mpf(max(-3000, min(x, 3000)))
 
 
 def erfcx(x):
@@ -145,6 +145,7 @@ SPECIAL = {
 CASES = ELEMENTARY | SPECIAL
 
 
+@np.errstate(all="ignore")
 def operands(case, dtype, count):
     """Points from every binade, from ranges of ordinary sizes, and next to the hard places."""
     generator, info = np.random.default_rng(0), np.finfo(dtype)
@@ -188,20 +189,25 @@ def ulps(found, truth, dtype):
     return float(mp.ldexp(abs(float(found) - truth), info.nmant - binade))
 
 
-def worst(case, dtype, count):
-    """The largest error and its operands, first eagerly and then compiled."""
-    with np.errstate(all="ignore"), mp.workprec(110):
-        values = operands(case, dtype, count)
-        points = list(zip(*values))
-        truths = [true_value(case, point) for point in points]
-        return [
-            max(
-                (ulps(found, truth, dtype), point)
-                for found, truth, point in zip(np.asarray(run(*values)), truths, points)
-                if truth is not None
-            )
-            for run in (case.ours, ft.jit(case.ours))
-        ]
+@np.errstate(all="ignore")
+@mp.workprec(110)
+def worst(case, values, results):
+    """For each result of a case on some operands: its largest error, and where that is."""
+    points = list(zip(*values))
+    truths = [true_value(case, point) for point in points]
+    return [
+        max(
+            (ulps(found, truth, values[0].dtype.type), point)
+            for found, truth, point in zip(np.asarray(result), truths, points)
+            if truth is not None
+        )
+        for result in results
+    ]
+
+
+def eager_and_compiled(case, dtype, count):
+    values = operands(case, dtype, count)
+    return worst(case, values, [case.ours(*values), ft.jit(case.ours)(*values)])
 
 
 def main():
@@ -219,7 +225,7 @@ def main():
             (f"{error:.1f}" if error < 100 else f"{error:.2g}")
             + f" at {', '.join(map(str, point))}" * options.where
             for dtype in DTYPES
-            for error, point in worst(case, dtype, options.points)
+            for error, point in eager_and_compiled(case, dtype, options.points)
         ]
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
