@@ -69,7 +69,11 @@ def _choose_matmul_rows(step: Matmul) -> None:
     even = [axis for axis, size in enumerate(stack) if _shares_evenly(size) or not heavy]
     if even:
         step.row = even[0]
-    elif by_terms and k >= tuning.SUMMED_ROWS and ((is_small and k >= 2 * m) or k >= 8 * max(m, n)):
+    elif (
+        by_terms
+        and k >= tuning.SUMMED_ROWS
+        and ((is_small and k >= 2 * m) or k >= 8 * max(m, n) or step.left_is_copy)
+    ):
         step.row = first + 2
     elif heavy and m < tuning.MATMUL_MIN_ROWS * tuning.CORES and n > m:
         step.row = first + 1

@@ -63,6 +63,12 @@ class _Host:
             shares = loads or any(
                 n.axes == everywhere and n.kind != "axis" for n in guest.nodes & nest.nodes
             )
+            only_moves = (
+                all(node.kind in ("axis", "load") for node in guest.nodes)
+                and not guest.stores[0].combine
+            )
+            if only_moves and not loads:  # nothing to save, and it may belong with later steps
+                return False
             if not (shares and self._is_safe(guest) and _reductions_agree(nest, guest)):
                 return False
         stores = rewritten(self.graph, guest, {x: self.stored[x.detail] for x in loads})

@@ -160,6 +160,7 @@ class Matmul(Tileable):
     out: Access
     left: Access
     right: Access
+    left_is_copy: bool = False  # made for this alone, so best made a tile at a time
     accumulates: bool = False
 
     def accesses(self) -> Iterator[Access]:

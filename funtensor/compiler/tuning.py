@@ -30,6 +30,7 @@ BLOCK_NODES = 600  # operations in one block of scalar code
 # Vectors
 WIDE_ROW = 512  # elements, above which column sums accumulate in memory a row at a time
 UNROLLED_COST = 128  # of a loop's body, up to which it may hold several vectors or turns
+INTERLEAVED_WORK = 10_000_000  # of a nest, from which even a long body takes two vectors
 TYPICAL_VECTOR_BYTES = 32  # for choices made before the target is known
 RELAY_WORK = 50_000  # of a nest, from which its small operands may be copied to a better layout
 RELAY_READS = 16  # times that each element is read, likewise

@@ -35,7 +35,8 @@ def plan_loops(
     sizes = Counter(store.buffer.dtype.itemsize for store in nest.stores)
     for node in nest.nodes:
         if node.kind != "axis" and node.axes and node.dtype != bool_:
-            sizes[node.dtype.itemsize] += 1 if node.kind == "load" else node.cost
+            weight = 1 if node.kind == "load" else node.cost
+            sizes[min(node.dtype.itemsize, 8)] += weight * (16 if node.dtype.kind == "f" else 1)
     native = min(max(vector_bytes // max(sorted(sizes), key=sizes.__getitem__), 1), 32)
     model, plans = _Model(nest, rows[0], native, movable), []
     for chosen in reversed(loops):
@@ -107,6 +108,10 @@ class _Model:
         for node in nest.nodes:
             self.arithmetic[node.axes] += node.cost * (node.kind != "load")
         self.size = nest.cost
+        # A long body does not overlap with its next turn by itself, but costs time to compile.
+        self.most_vectors = max(
+            tuning.UNROLLED_COST // self.size, 1 + (nest.work > tuning.INTERLEAVED_WORK)
+        )
 
     def extent(self, loop: Loop) -> int:
         return loop.extent * (self.rows if loop.by_rows else 1)
@@ -117,9 +122,7 @@ class _Model:
         inner = sum(1 << loop.axis for loop in loops if loop.inner)
         accumulators = sum(bool(store.reduced & inner) for store in self.nest.stores)
         # Several vectors at once hide latency, until they outgrow the registers.
-        if vectors > 1 and (
-            vectors * accumulators > 8 or vectors * self.size > tuning.UNROLLED_COST
-        ):
+        if vectors > 1 and (vectors * accumulators > 8 or vectors > self.most_vectors):
             return math.inf
         turns = [1]  # of each loop's body, in all
         for loop in loops:

@@ -1,8 +1,9 @@
-"""Simplifying for generated code, which knows fewer primitives and no 16-bit arithmetic."""
+"""Simplifying for kernels, which know fewer primitives and no 16-bit or complex arithmetic."""
 
 from collections.abc import Sequence
 from typing import Any
 
+from funtensor.compiler.complex_parts import by_parts
 from funtensor.compiler.lowering.lanes import as_scalars, in_lanes
 from funtensor.compiler.lowering.ordered import by_unsigned_keys
 from funtensor.compiler.simplify import Simplifier
@@ -12,14 +13,14 @@ from funtensor.core.ir import Program
 from funtensor.core.primitive import Params, Primitive
 from funtensor.core.staging import stage
 from funtensor.primitives import reductions
-from funtensor.primitives.arithmetic import integer_power, nextafter
+from funtensor.primitives.arithmetic import imag, integer_power, make_complex, nextafter
 from funtensor.primitives.contraction import contract
 from funtensor.primitives.control import advance
 from funtensor.primitives.cumulative import cumulative
 from funtensor.primitives.elementwise import Elementwise, convert, converted, select
 from funtensor.primitives.logic import bitcast
 from funtensor.primitives.ordering import argsort
-from funtensor.primitives.shapes import reduce_sum
+from funtensor.primitives.shapes import reduce_sum, stretched
 from funtensor.primitives.windows import fold
 
 _ACCUMULATING = (
@@ -43,6 +44,10 @@ class Widening(Simplifier):
         found = super().rewritten(primitive, operands, params)
         if found is not None:
             return found
+        if (found := self._part(primitive, operands, params)) is not None:
+            return found
+        if (found := by_parts(primitive, operands, params)) is not None:
+            return found
         if primitive is argsort:
             return by_unsigned_keys(*operands)
         if primitive.expand is not None:
@@ -57,6 +62,14 @@ class Widening(Simplifier):
         result_type = primitive.prepare([x.type for x in operands], params)[0]
         wide = [converted(x, float32) if x.dtype in HALVES else x for x in operands]
         return converted(primitive(*wide, **params), result_type.dtype)
+
+    def _part(self, primitive: Primitive, operands: Sequence[Array], params: Params) -> Any:
+        """A part of a complex number that was just put together."""
+        if primitive in (convert, imag) and (made := self.made_by(operands[0], make_complex)):
+            part = made[0][primitive is imag]
+            if params.get("dtype", part.dtype) == part.dtype:
+                return stretched(part, operands[0].shape)
+        return None
 
     def _in_lanes(
         self,

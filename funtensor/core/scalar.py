@@ -68,6 +68,12 @@ class Builder(Protocol):
     def bitcast(self, x: Scalar, dtype: DType) -> Scalar:
         """The same bits in another dtype of the same width."""
 
+    def pair(self, real: Scalar, imaginary: Scalar) -> Scalar:
+        """A complex number, which can only be stored or taken apart again."""
+
+    def part(self, x: Scalar, which: int) -> Scalar:
+        """Part 0 or 1 of a complex number."""
+
     def libm(self, name: str, *operands: Scalar) -> Scalar:
         """A function of the C maths library, by its float64 name. It runs a lane at a time."""
 

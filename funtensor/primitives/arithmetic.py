@@ -256,6 +256,7 @@ imag: Elementwise = Elementwise(
     _real_dtype("imag", "c"),
     jvp=lambda primals, tangents: (imag(*primals), imag(*tangents)),
     transpose=lambda ct, x: [make_complex(like(ct, 0), -ct)],
+    scalar=lambda b, x: b.part(x, 1),
 )
 conj: Elementwise = Elementwise(
     "conj",
@@ -291,6 +292,7 @@ make_complex: Elementwise = Elementwise(
         make_complex(*[or_zeros(t, x.type) for x, t in zip(primals, tangents)]),
     ),
     transpose=_complex_transpose,
+    scalar=lambda b, x, y: b.pair(x, y),
 )
 
 

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from funtensor.backends.cpu import frame, threads
 from funtensor.backends.cpu.machine import VECTOR_BYTES, routine
 from funtensor.backends.cpu.matmul import SCRATCH_BYTES, Matrix, emit_matmul
+from funtensor.backends.cpu.registers import register_state
 from funtensor.backends.llvm.code import POINTER, Code, Module, Number, Value
 from funtensor.backends.llvm.kernels import Pointer, emit_nest
 from funtensor.backends.llvm.walks import emit_walk
@@ -37,9 +38,8 @@ _TURN_WORK = 30  # what a turn of a loop counts for, apart from its kernels
 
 @routine
 def handle_signals(module: Module, name: str) -> None:
-    """`handle_signals(frame)`: let Python see Ctrl-C, and refill the fuel."""
-    code = Code(module, POINTER)
-    frame.put(code, code.parameters[0], frame.FUEL, code.constant(frame.FULL_TANK, int64))
+    """Let Python see Ctrl-C."""
+    code = Code(module)
     with frame.holding_the_gil(code):
         status = code.call("PyErr_CheckSignals", int32)
     module.define(code, status == 0, name)
@@ -94,6 +94,9 @@ class _Body:
 
     def __init__(self, driver: Driver, code: Code, thread: Number = 0) -> None:
         self.driver, self.code, self.frame, self.thread = driver, code, code.parameters[0], thread
+        # While a loop of scalar code runs, its state is on the stack, and so in registers.
+        self.on_stack: dict[Buffer, Value] = {}
+        self.fuel = code.offset(self.frame, frame.FUEL, int64)
 
     # Addresses
 
@@ -106,6 +109,8 @@ class _Body:
 
     def address(self, buffer: Buffer) -> Value:
         code, buffer, externals = self.code, buffer.root, self.driver.externals
+        if buffer in self.on_stack:
+            return self.on_stack[buffer]
         if isinstance(buffer, External):
             return frame.get(
                 code, self.frame, frame.FIRST_BUFFER + externals.setdefault(buffer, len(externals))
@@ -134,6 +139,26 @@ class _Body:
                 self.branch(step)
 
     def loop(self, step: Loop) -> None:
+        code, state = self.code, [] if self.on_stack else register_state(step)
+        if not state:
+            self.turns(step)
+            return
+        homes = [(self.address(b), b.dtype, b.size) for b in state] + [(self.fuel, int64, 1)]
+        copies = [code.variable(dtype, size) for _, dtype, size in homes]
+
+        def move(outwards: bool) -> None:
+            for (home, dtype, size), copy in zip(homes, copies):
+                for i in range(size):
+                    ends = code.offset(home, i, dtype), code.offset(copy, i, dtype)
+                    code.store(ends[not outwards], code.load(ends[outwards], dtype))
+
+        move(outwards=False)
+        self.on_stack, self.fuel, code.module.inlines = dict(zip(state, copies)), copies[-1], True
+        self.turns(step)
+        self.on_stack, self.fuel = {}, homes[-1][0]
+        move(outwards=True)
+
+    def turns(self, step: Loop) -> None:
         code = self.code
         work = _TURN_WORK + sum(
             inner.work
@@ -145,10 +170,11 @@ class _Body:
 
         def turn() -> None:
             self.run(step.body.steps)
-            fuel = frame.get(code, self.frame, frame.FUEL, int64) - min(work, frame.FULL_TANK)
-            frame.put(code, self.frame, frame.FUEL, fuel)
+            fuel = code.load(self.fuel, int64) - min(work, frame.FULL_TANK)
+            code.store(self.fuel, fuel)
             with code.when(fuel <= 0, rare=True):
-                self.stop_unless(code.call(handle_signals(code.module), bool_, self.frame))
+                code.store(self.fuel, code.constant(frame.FULL_TANK, int64))
+                self.stop_unless(code.call(handle_signals(code.module), bool_))
 
         def counted(i: Number) -> None:
             assert step.turns is not None
@@ -200,13 +226,18 @@ class _Body:
             buffers = [*step.operands, *step.results]
             addresses = code.variable(POINTER, len(buffers) or 1)
             for slot, buffer in enumerate(buffers):
-                frame.put(code, addresses, slot, self.address(buffer))
+                address = self.address(buffer)
+                if self.on_stack and step.unless and not step.results and buffer.size == 1:
+                    address = code.spilled(
+                        code.load(address, buffer.dtype)
+                    )  # it stays in a register
+                frame.put(code, addresses, slot, address)
             arguments = len(self.driver.array_calls), code.cast("ptrtoint", addresses, int64)
             self.driver.array_calls.append(step)
             self.stop_unless(code.call(call_python(code.module), bool_, self.frame, *arguments))
 
     def group(self, group: Group) -> None:
-        if group.tiles == 1 and len(group.steps) <= 4:
+        if group.tiles == 1 and (len(group.steps) <= 4 or self.on_stack):
             _Chunk(self, group, 0).run()
             return
         module = self.code.module
@@ -282,7 +313,14 @@ class _Chunk:
                 name, pointers = emit_nest(
                     self.code.module, step, self.group.tile_rows, VECTOR_BYTES
                 )
-                self.code.call(name, None, self.first, self.rows, *map(self.address, pointers))
+                self.code.call(
+                    name,
+                    None,
+                    self.first,
+                    self.rows,
+                    *map(self.address, pointers),
+                    inline=bool(self.body.on_stack),
+                )
             elif isinstance(step, Matmul):
                 self.matmul(step)
             elif isinstance(step, Walk):

@@ -46,6 +46,14 @@ def link(module: Module, name: str) -> tuple[int, Any]:
     ):
         parsed.triple, parsed.data_layout = _TRIPLE, str(_MACHINE.target_data)
         parsed.verify()
+        if module.inlines:
+            passes = llvm.create_new_module_pass_manager()
+            passes.add_always_inliner_pass()
+            passes.add_sroa_pass()
+            passes.add_global_dead_code_eliminate_pass()
+            passes.run(
+                parsed, llvm.create_pass_builder(_MACHINE, llvm.create_pipeline_tuning_options())
+            )
         library = llvm.JITLibraryBuilder().add_object_img(_MACHINE.emit_object(parsed))
         for symbol, address in module.addresses.items():
             library.import_symbol(symbol, address)

@@ -101,6 +101,7 @@ class Module:
         self.definitions: dict[str, str] = {}  # from the text after the name, to the name
         self.declarations: dict[str, str] = {}
         self.addresses: dict[str, int] = {}  # of functions that are not the process's own
+        self.inlines = False  # some calls are to be inlined, and stack variables put in registers
         self._text: list[str] = []
 
     def define(self, code: Code, result: Value | None = None, name: str | None = None) -> str:
@@ -233,6 +234,8 @@ class Code:
         source, target = KIND[x.dtype], KIND[dtype]
         if x.dtype == dtype:
             return x
+        if source == "c":
+            return self.part(x, 0)
         if x.dtype in dtypes.HALVES or dtype in dtypes.HALVES:
             return self._convert_half(x, dtype)
         if target == "b":
@@ -272,6 +275,18 @@ class Code:
         rounded = self.select(x != x, bits | 0x400000, bits + 0x7FFF + ((bits >> 16) & 1))
         return self.cast("trunc", rounded >> 16, dtype)
 
+    def pair(self, real: Value, imaginary: Value) -> Value:
+        x, y = self.matched(real, imaginary)
+        picks = [lane + side for lane in range(x.lanes) for side in (0, x.lanes)]
+        both = self.vector([x, y]) if x.lanes == 1 else self.shuffle(x, picks, y)
+        dtype = dtypes.complex_of(x.dtype)
+        return self.pure(f"bitcast {both} to {type_name(dtype, x.lanes)}", x, dtype)
+
+    def part(self, x: Value, which: int) -> Value:
+        dtype, count = dtypes.real_of(x.dtype), 2 * x.lanes
+        both = self.pure(f"bitcast {x} to {type_name(dtype, count)}", x, dtype, count)
+        return self.shuffle(both, range(which, count, 2))
+
     def libm(self, name: str, *operands: Value) -> Value:
         values = self.matched(*operands)
         dtype, lanes = values[0].dtype, values[0].lanes
@@ -288,7 +303,9 @@ class Code:
         self.each(lanes, one)
         return self.load(target, dtype, lanes)
 
-    def call(self, function: str | Value, result: DType | None, *arguments: Any) -> Any:
+    def call(
+        self, function: str | Value, result: DType | None, *arguments: Any, inline: bool = False
+    ) -> Any:
         """Call by name or through a pointer. A Python int is passed as an int64."""
         values = [x if isinstance(x, Value) else self.constant(x, int64) for x in arguments]
         returned = "void" if result is None else type_name(result)
@@ -298,7 +315,7 @@ class Code:
                 f"declare {returned} @{function}({signature}) nounwind"
             )
         target = f"@{function}" if isinstance(function, str) else function.name
-        text = f"call {returned} {target}({_listed(values)})"
+        text = f"call {returned} {target}({_listed(values)})" + " alwaysinline" * inline
         return self.emit(text) if result is None else self.instruction(text, result)
 
     # Lanes

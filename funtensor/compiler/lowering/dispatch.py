@@ -10,7 +10,7 @@ from funtensor.compiler.values import Value, View
 from funtensor.core import dtypes
 from funtensor.core.ir import Equation
 from funtensor.core.primitive import Primitive
-from funtensor.primitives.arithmetic import multiply, negative, subtract
+from funtensor.primitives.arithmetic import imag, make_complex, multiply, negative, subtract
 from funtensor.primitives.checks import check
 from funtensor.primitives.elementwise import add, convert, select
 from funtensor.primitives.logic import bitcast
@@ -69,7 +69,9 @@ def _elementwise(fusion: Fusion, equation: Equation, /, *operands: Value, **para
     (result,) = equation.outputs
     every = [x.dtype for x in operands] + [result.dtype]
     widens = primitive is convert and set(every) - set(dtypes.HALVES) == {dtypes.float32}
-    if not (all(map(has_arithmetic, every)) or widens or primitive in (select, bitcast)):
+    is_real_part = primitive is convert and dtypes.real_of(every[0]) == result.dtype
+    moves_bits = is_real_part or primitive in (select, bitcast, imag, make_complex)
+    if not (all(map(has_arithmetic, every)) or widens or moves_bits):
         return None
     if any(x.shape not in ((), result.shape) for x in operands):
         return None

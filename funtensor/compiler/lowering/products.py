@@ -126,12 +126,14 @@ def _matmul(
 
     if a.stride(summed) is None and b.stride(_only(b.labels, summed)) is not None:
         summed = _only(b.labels, summed)
+    original = a.value
     a, b = laid_out(a, m, summed), laid_out(b, summed, n)
+    is_copy = isinstance(original, View) and a.value is not original
     out = _Labelled(fusion.fresh(tuple([sizes[k] for k in result]), a.value.dtype), result)
     groups = [*shared, m, n, summed]
     extents, granules = zip(*[(extent(group), extent(group[1:])) for group in groups])
     operands = _access(out, groups, True), _access(a, groups), _access(b, groups)
-    fusion.block.steps.append(Matmul(extents, granules, *operands))
+    fusion.block.steps.append(Matmul(extents, granules, *operands, is_copy))
     return out
 
 
