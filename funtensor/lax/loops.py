@@ -62,7 +62,8 @@ def _traced_body(
                     raise located(
                         ShapeError,
                         f"the body of {name} must keep the type of its "
-                        f"carry{structure.paths()[i]}, but it was given {old} and returned {x.type}",
+                        f"carry{structure.paths()[i]}, "
+                        f"but it was given {old} and returned {x.type}",
                     )
                 wanted[i] = ArrayType(old.shape, dtype, weak)
                 results[i] = cast(x, dtype, weak)

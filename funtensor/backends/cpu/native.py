@@ -11,7 +11,7 @@ from funtensor.backends.cpu import entry
 from funtensor.backends.cpu.driver import Driver
 from funtensor.backends.cpu.machine import link
 from funtensor.backends.executable import Executable
-from funtensor.compiler.donation import reusable_inputs
+from funtensor.compiler.donation import deadlines, hosts
 from funtensor.compiler.schedule import schedule
 from funtensor.compiler.steps import ArrayCall, Tileable
 from funtensor.core.array import Array
@@ -33,7 +33,7 @@ class Native(Executable):
         main, loaded = link(driver.module, "main")
         steps = list(plan.steps())
         work = sum(step.work for step in steps if isinstance(step, Tileable))
-        self._reusable = reusable_inputs(plan)
+        self._needed, self._written = deadlines(plan)
         self.attempt = entry.builtin(
             main,
             self.input_types,
@@ -50,12 +50,14 @@ class Native(Executable):
         )
 
     def overwriting(self, operands: Sequence[Array], spare: set[int]) -> Sequence[Concrete]:
-        readable, unused = self.readable(operands), set(spare)
-        memory: list[NDArray | None] = []
-        for result, candidates in zip(self.output_types, self._reusable):
-            i = next((i for i in candidates if i in unused), None)
-            unused.discard(i)
-            memory.append(None if i is None else readable[i]._value.reshape(result.shape))
+        readable, places = (
+            self.readable(operands),
+            hosts({i: self._needed[i] for i in spare}, self._written),
+        )
+        memory = [
+            None if i is None else readable[i]._value.reshape(result.shape)
+            for i, result in zip(places, self.output_types)
+        ]
         results = self.attempt(*readable, *memory)
         assert results is not None
         return results
