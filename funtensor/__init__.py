@@ -9,6 +9,7 @@ from funtensor.core.errors import ConcretizationError, LeakedTracerError, ShapeE
 from funtensor.core.ir import Program, Var
 from funtensor.core.primitive import Primitive
 from funtensor.core.types import ArrayType
+from funtensor.core.version import __version__ as __version__
 from funtensor.transforms.callback import pure_callback
 from funtensor.transforms.checkpoint import checkpoint
 from funtensor.transforms.custom import custom_jvp, custom_vjp
@@ -25,7 +26,6 @@ from funtensor.transforms.jacobians import hessian, jacfwd, jacrev
 from funtensor.transforms.jit import disable_jit, eval_shape, jit, make_ir
 from funtensor.transforms.vmap import vmap
 
-__version__ = "0.1.0"
 __all__ = [
     "Array",
     "ArrayLike",

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from funtensor.core.array import Array
 from funtensor.core.concrete import Concrete
 from funtensor.core.ir import Program
 from funtensor.core.types import ArrayType
+
+Attempt = Callable[..., Sequence[Concrete] | None]
 
 
 class Executable:
@@ -18,44 +19,50 @@ class Executable:
 
     # `attempt(*operands)` gives the results, or None unless every operand is a Concrete of the
     # right type that the backend can read as it is. It is the whole of a quick call.
-    attempt: Callable[..., Sequence[Concrete] | None]
+    attempt: Attempt
 
     def __init__(self, program: Program, output_types: Sequence[ArrayType]) -> None:
         """The program is simplified, and so no longer knows which of its results are weak."""
         self.input_types, self.output_types = program.input_types, output_types
 
-    def __call__(self, *operands: Any) -> Sequence[Concrete]:
+    def __call__(self, *operands: Any, donated: Sequence[int] = ()) -> Sequence[Concrete]:
         """Run on arrays of the input types, however they are laid out."""
-        results = self.attempt(*operands)
+        attempt = self.donating(donated)
+        results = attempt(*operands)
         if results is None:
-            results = self.attempt(*self.readable(operands))
+            results = attempt(*map(_readable, operands))
         assert results is not None
         return results
 
-    def readable(self, operands: Sequence[Any]) -> list[Concrete]:
-        return [Concrete(np.require(x._value, requirements=["C", "A"]), x.type) for x in operands]
+    def donating(self, donated: Sequence[int]) -> Attempt:
+        """Like `attempt`, but it takes the memory of those `donated` operands that alone hold theirs."""
 
-    def donating(self, operands: Sequence[Array], donated: Sequence[Any]) -> Sequence[Concrete]:
-        """Run, and take the memory of those `donated` operands that alone hold theirs."""
-        uses, offered = Counter(map(id, operands)), set(map(id, donated))
-        taken = {
-            i: x
-            for i, x in enumerate(operands)
-            if type(x) is Concrete and id(x) in offered and uses[id(x)] == 1 and _sole_holder(x)
-        }
-        results = self.overwriting(operands, set(taken))
-        for x in taken.values():
-            x.donate()
-        return results
+        def attempt(*operands: Any) -> Sequence[Concrete] | None:
+            uses = Counter(map(id, operands))
+            taken = [i for i in donated if uses[id(operands[i])] == 1 and _sole_holder(operands[i])]
+            results = self.overwriting(operands, taken)
+            for i in taken if results is not None else ():
+                operands[i].donate()
+            return results
 
-    def overwriting(self, operands: Sequence[Array], spare: set[int]) -> Sequence[Concrete]:
-        """Run, with leave to put results in the memory of the `spare` operands."""
-        return self(*operands)
+        return attempt if donated else self.attempt
+
+    def overwriting(
+        self, operands: Sequence[Any], spare: Sequence[int]
+    ) -> Sequence[Concrete] | None:
+        """`attempt`, with leave to put results in the memory of the `spare` operands."""
+        return self.attempt(*operands)
 
 
-def _sole_holder(x: Concrete) -> bool:
+def _readable(x: Concrete) -> Concrete:
+    value = np.require(x._value, requirements=["C", "A"])
+    return x if value is x._value else Concrete(value, x.type)
+
+
+def _sole_holder(x: Any) -> bool:
     """Whether nothing but `x` can reach its memory."""
-    return x._value.flags.writeable and _references(x) in (_OWNER_ALONE, _VIEW_ALONE)
+    is_plain = type(x) is Concrete and x._value.flags.carray  # which includes writeable
+    return is_plain and _references(x) in (_OWNER_ALONE, _VIEW_ALONE)
 
 
 def _references(x: Concrete) -> tuple[int, int]:

@@ -103,7 +103,7 @@ def by_parts(primitive: Primitive, operands: Sequence[Array], params: Params) ->
     if rule is None:
         return None
     found = rule(*[_Parts(real(x), imag(x)) for x in operands], **params)
-    return make_complex(*found) if isinstance(found, _Parts) else found  # type: ignore[no-any-return]
+    return make_complex(*found) if isinstance(found, _Parts) else found
 
 
 def _converted(x: Array, dtype: dtypes.DType) -> Array | None:

@@ -13,7 +13,7 @@ from funtensor.core.concrete import Concrete, as_array
 from funtensor.core.dtypes import get_default_float
 from funtensor.core.errors import located
 from funtensor.core.ir import Program, exact_key
-from funtensor.core.masks import chosen, merged
+from funtensor.core.masks import chosen, merged, rejected
 from funtensor.core.staging import stage
 from funtensor.core.types import ArrayType
 from funtensor.transforms.boundary import FlatFunction, name_of
@@ -89,6 +89,14 @@ class Call:
                     "If it is a setting, name it in static_argnums or static_argnames.",
                 )
         return found
+
+    def positions(self, selection: Selection) -> list[int]:
+        """Where the leaves of some arguments are among the arrays."""
+        if not selection:
+            return []
+        args, kwargs = self.structure.unflatten([False] * len(self.leaves))
+        marked = selection.marked(args, kwargs, lambda part: tree.map(lambda _: True, part))
+        return [i for i, mine in enumerate(rejected(tree.leaves(marked), self.is_static)) if mine]
 
     def key(self, arrays: Sequence[Array]) -> Hashable:
         for i, leaf in enumerate(self.leaves):

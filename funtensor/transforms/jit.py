@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
-from funtensor import tree
 from funtensor.backends import BACKENDS, compiled
 from funtensor.core.array import Array
 from funtensor.core.cache import Cache
@@ -88,20 +87,18 @@ class Jitted(Generic[P, R]):
             results: Sequence[Array] = traced.program(*operands)
         elif trace is not EVALUATION:
             results = apply_program(traced.program, operands, self._backend)
-        elif self._donated:
-            given: list[Any] = []
-            self._donated.marked(args, kwargs, lambda x: given.extend(tree.leaves(x)))
-            results = compiled(traced.program, self._backend).donating(operands, given)
         else:
-            results = compiled(traced.program, self._backend)(*operands)
-            self._add_shortcut(call, traced)
+            first = len(traced.captured)
+            donated = [first + i for i in call.positions(self._donated)]
+            results = compiled(traced.program, self._backend)(*operands, donated=donated)
+            self._add_shortcut(call, traced, donated)
         return traced.result.unflatten(results)
 
-    def _add_shortcut(self, call: Call, traced: Traced) -> None:
+    def _add_shortcut(self, call: Call, traced: Traced, donated: Sequence[int]) -> None:
         kinds = tuple(map(type, call.leaves))
         shortcut = traced.shortcuts.get(kinds)
         if shortcut is None:
-            attempt = compiled(traced.program, self._backend).attempt
+            attempt = compiled(traced.program, self._backend).donating(donated)
             shortcut = make_shortcut(
                 call.structure, call.leaves, traced.captured, attempt, traced.result
             )

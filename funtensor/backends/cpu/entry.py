@@ -74,7 +74,7 @@ class _Entry:
         return get(self.code, self.table, slot, dtype)
 
     def object(self, x: Any) -> Value:
-        return self.code.constant(id(x), POINTER)
+        return self.code.symbol(id(x))
 
     def over(self, count: Value, body: Callable[[Value], Any]) -> None:
         with self.code.when(count > 0):
@@ -153,7 +153,7 @@ class _Entry:
             self.code.enter(self.code.fresh("unreached"))
 
     def run(self, results: Value) -> None:
-        code, spare = self.code, self.code.constant(ctypes.addressof(_spare_arena), POINTER)
+        code, spare = self.code, self.code.symbol(ctypes.addressof(_spare_arena))
         large, owner = self.word(_LARGE_ARENA), code.variable(POINTER)
         with code.when(large != 0):
             code.store(owner, array := self.from_pool(large))

@@ -9,7 +9,9 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from funtensor.backends.disk_cache import cached
 from funtensor.backends.llvm.code import Module
+from funtensor.core.version import __version__
 
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
@@ -27,6 +29,9 @@ _MACHINE = llvm.Target.from_triple(_TRIPLE).create_target_machine(
     reloc="pic",
     codemodel="small",
 )
+_SETTINGS = repr(
+    (__version__, llvm.llvm_version_info, _TRIPLE, llvm.get_host_cpu_name(), _FEATURES.flatten())
+).encode()
 _LINKER = llvm.create_lljit_compiler(use_jit_link=True)
 _libraries = itertools.count()
 
@@ -37,16 +42,11 @@ os.register_at_fork(
 )
 
 
-def link(module: Module, name: str) -> tuple[int, Any]:
-    """The address of a module's function, and an object that keeps it loaded."""
-    with (
-        _lock,
-        llvm.create_context() as context,
-        llvm.parse_assembly(str(module), context) as parsed,
-    ):
+def _compile(text: str, inlines: bool) -> bytes:
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as parsed:
         parsed.triple, parsed.data_layout = _TRIPLE, str(_MACHINE.target_data)
         parsed.verify()
-        if module.inlines:
+        if inlines:
             passes = llvm.create_new_module_pass_manager()
             passes.add_always_inliner_pass()
             passes.add_sroa_pass()
@@ -54,7 +54,16 @@ def link(module: Module, name: str) -> tuple[int, Any]:
             passes.run(
                 parsed, llvm.create_pass_builder(_MACHINE, llvm.create_pipeline_tuning_options())
             )
-        library = llvm.JITLibraryBuilder().add_object_img(_MACHINE.emit_object(parsed))
+        code: bytes = _MACHINE.emit_object(parsed)
+        return code
+
+
+def link(module: Module, name: str) -> tuple[int, Any]:
+    """The address of a module's function, and an object that keeps it loaded."""
+    text = str(module)
+    with _lock:
+        code = cached(text.encode(), _SETTINGS, lambda: _compile(text, module.inlines))
+        library = llvm.JITLibraryBuilder().add_object_img(code)
         for symbol, address in module.addresses.items():
             library.import_symbol(symbol, address)
         library.add_current_process().export_symbol(name)

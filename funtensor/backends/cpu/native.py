@@ -14,7 +14,6 @@ from funtensor.backends.executable import Executable
 from funtensor.compiler.donation import deadlines, hosts
 from funtensor.compiler.schedule import schedule
 from funtensor.compiler.steps import ArrayCall, Tileable
-from funtensor.core.array import Array
 from funtensor.core.concrete import Concrete, NDArray, quiet
 from funtensor.core.errors import replayed_source
 from funtensor.core.ir import Program
@@ -49,18 +48,17 @@ class Native(Executable):
             keep=loaded,
         )
 
-    def overwriting(self, operands: Sequence[Array], spare: set[int]) -> Sequence[Concrete]:
-        readable, places = (
-            self.readable(operands),
-            hosts({i: self._needed[i] for i in spare}, self._written),
-        )
+    def overwriting(
+        self, operands: Sequence[Any], spare: Sequence[int]
+    ) -> Sequence[Concrete] | None:
+        if any(operands[i].type is not self.input_types[i] for i in spare):
+            return None
+        places = hosts({i: self._needed[i] for i in spare}, self._written)
         memory = [
-            None if i is None else readable[i]._value.reshape(result.shape)
+            None if i is None else operands[i]._value.reshape(result.shape)
             for i, result in zip(places, self.output_types)
         ]
-        results = self.attempt(*readable, *memory)
-        assert results is not None
-        return results
+        return self.attempt(*operands, *memory)
 
 
 def _at(address: int, type: ArrayType) -> NDArray:

@@ -50,7 +50,7 @@ class _Shared:
         self.code = code
 
     def word(self, index: Number) -> Value:
-        return self.code.offset(self.code.constant(_STATE, POINTER), index, int64)
+        return self.code.offset(self.code.symbol(_STATE), index, int64)
 
     def get(self, index: Number) -> Value:
         return self.code.instruction(f"load atomic i64, {self.word(index)} seq_cst, align 8", int64)

@@ -166,7 +166,8 @@ class Code:
     def constant(self, value: Any, dtype: DType) -> Value:
         """A number, or the bytes of one. An integer that does not fit wraps."""
         if dtype == POINTER:
-            return Value(self, f"inttoptr (i64 {value} to ptr)" if value else "null", dtype)
+            assert not value, "an address would tie the code to this process: use `symbol`"
+            return Value(self, "null", dtype)
         if type_name(dtype)[0] == "i":
             if isinstance(value, bytes):
                 value = int.from_bytes(value, "little")
@@ -177,6 +178,14 @@ class Code:
             value = struct.pack(layout, value)
         as_double = struct.pack(">d", *struct.unpack(layout, value))
         return Value(self, f"0x{as_double.hex()}", dtype)
+
+    def symbol(self, address: int) -> Value:
+        """An address in this process. It is filled in when the code is loaded."""
+        module = self.module
+        name = next((n for n, a in module.addresses.items() if a == address), None)
+        name = name or f"funtensor_address_{len(module.addresses)}"
+        module.addresses[name], module.declarations[name] = address, f"@{name} = external global i8"
+        return Value(self, f"@{name}", POINTER)
 
     def splat(self, x: Value, lanes: int) -> Value:
         if x.lanes == lanes:
