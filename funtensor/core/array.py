@@ -86,6 +86,8 @@ class Array(Typed):
     ) -> Any:
         # A copy by default, because PyTorch writes through DLPack's read-only flag.
         memory = self.__array__(copy=copy is not False)
+        if copy is False and (max_version or (0, 0)) < (1, 0):  # which has no such flag
+            memory = self._contents("DLPack")
         return memory.__dlpack__(stream=stream, max_version=max_version, dl_device=dl_device)
 
     def __dlpack_device__(self) -> tuple[int, int]:

@@ -30,6 +30,7 @@ def test_dlpack_exports_a_copy_unless_asked_to_share():
     same(x, [0, 1, 2])
     shared = np.from_dlpack(x, copy=False)
     assert np.shares_memory(shared, x) and not shared.flags.writeable
+    assert '"dltensor"' in repr(x.__dlpack__(copy=False))  # for a consumer from before DLPack 1
 
 
 def test_a_copy_lets_go_of_its_base():
