@@ -18,8 +18,6 @@ from funtensor.primitives.shapes import reshaped, stretched
 
 ShapeLike: TypeAlias = int | Sequence[int]
 
-_HALVES = frozenset(dtypes.HALVES)  # hashing a dtype is quicker than comparing two
-
 
 def operand(name: str, x: Any) -> Array:
     return x if isinstance(x, Array) else as_array(x, f"an operand of {name}")
@@ -41,7 +39,7 @@ def truth(name: str, x: Any) -> Array:
 
 def widened(x: Array) -> Array:
     """Halves as float32, for a computation of several steps that should round once."""
-    return converted(x, dtypes.float32, x.type.weak) if x.type.dtype in _HALVES else x
+    return converted(x, dtypes.float32, x.type.weak) if x.type.dtype in dtypes.HALVES else x
 
 
 def doubled(x: Array) -> Array:
@@ -52,7 +50,11 @@ def doubled(x: Array) -> Array:
 
 def narrowed(result: Array, like: Array) -> Array:
     """The inverse of `widened`, for a result computed from `like`."""
-    return converted(result, like.dtype, like.type.weak) if like.type.dtype in _HALVES else result
+    return (
+        converted(result, like.dtype, like.type.weak)
+        if like.type.dtype in dtypes.HALVES
+        else result
+    )
 
 
 def integer(name: str, what: str, value: Any) -> int:

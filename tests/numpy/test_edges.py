@@ -64,3 +64,10 @@ def test_stitching_undoes_partitioning_under_grad():
         )
 
     same(ft.jacrev(total)(np.ones(4)), np.diag([3, 1, 3, 3]))
+
+
+@pytest.mark.parametrize("dtype", [fnp.float16, fnp.bfloat16], ids=repr)
+def test_a_formula_in_halves_rounds_once(dtype):
+    x = fnp.linspace(-4, 4, 67, dtype=dtype)
+    for function in (ft.nn.softmax, ft.nn.gelu, fnp.sinc):
+        assert function(x).tobytes() == function(x.astype("float32")).astype(dtype).tobytes()
