@@ -35,7 +35,7 @@ class Executable:
         return results
 
     def donating(self, donated: Sequence[int]) -> Attempt:
-        """Like `attempt`, but it takes the memory of those `donated` operands that alone hold theirs."""
+        """`attempt`, taking the memory of those `donated` operands that alone hold theirs."""
 
         def attempt(*operands: Any) -> Sequence[Concrete] | None:
             uses = Counter(map(id, operands))
