@@ -1,6 +1,8 @@
 """Immutable arrays with composable `grad`, `vmap` and `jit`."""
 
-from typing import TypeVar
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING, TypeVar
 
 from funtensor import lax, nn, numpy, ops, random, scipy, tree, tree_util
 from funtensor.core.array import Array, ArrayLike
@@ -59,6 +61,8 @@ __all__ = [
     "nn",
     "numpy",
     "ops",
+    "per_example",
+    "privacy",
     "pure_callback",
     "random",
     "remat",
@@ -72,6 +76,7 @@ __all__ = [
     "vmap",
 ]
 
+_LAZY = ("per_example", "privacy")  # packages that are imported when first asked for
 _T = TypeVar("_T")
 
 ShapeDtypeStruct = ArrayType
@@ -82,3 +87,9 @@ remat = checkpoint
 def block_until_ready(x: _T) -> _T:
     """Wait until a tree of arrays is computed, and return it. On a CPU it already is."""
     return x
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'funtensor' has no attribute {name!r}")
+    return importlib.import_module(f"funtensor.{name}")
