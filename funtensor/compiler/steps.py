@@ -198,8 +198,11 @@ class Running(Walk):
     reverse: bool
 
 
+@dataclass(eq=False)
 class Sort(Walk):
     """The stable order of its unsigned source. After that target come three for scratch."""
+
+    wanted: int = 0  # only so many of the first places are read, or if negative the last; 0: all
 
     @property
     def work(self) -> int:

@@ -36,6 +36,7 @@ RELAY_WORK = 50_000  # of a nest, from which its small operands may be copied to
 RELAY_READS = 16  # times that each element is read, likewise
 LANE_TURNS = 64  # that a loop in lanes may take at least, before it pauses for Ctrl-C
 LANE_WORK = 200_000_000  # and beyond those, the work that it may do
+SHORT_SORT = 64  # places, up to which sorting by insertion is quicker than by digits
 
 # Matrix products
 MATMUL_SIDE = 4  # rows and columns, below which a plain loop is quicker

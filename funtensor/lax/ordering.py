@@ -4,13 +4,14 @@ import operator
 from collections.abc import Sequence
 from typing import overload
 
+from funtensor.core import dtypes
 from funtensor.core.array import Array, ArrayLike
 from funtensor.core.errors import ShapeError, located
 from funtensor.numpy.arguments import one_axis
 from funtensor.numpy.arguments import operand as array_of
+from funtensor.primitives.elementwise import converted
 from funtensor.primitives.ordering import order_of, permuted
 from funtensor.primitives.shapes import moved
-from funtensor.primitives.slicing import sliced
 
 __all__ = ["sort", "sort_key_val", "top_k"]
 
@@ -59,7 +60,7 @@ def sort_key_val(
 
 
 def top_k(operand: ArrayLike, k: int, axis: int = -1) -> tuple[Array, Array]:
-    """The `k` largest elements along an axis, largest first, and their int64 positions.
+    """The `k` largest elements along an axis, largest first, and their int32 positions.
 
     NaN counts as largest, and of equal elements the first comes first.
 
@@ -72,5 +73,6 @@ def top_k(operand: ArrayLike, k: int, axis: int = -1) -> tuple[Array, Array]:
     if not 0 <= operator.index(k) <= x.shape[axis]:
         raise located(ValueError, f"top_k: k is {k}, but the axis has {x.shape[axis]} elements")
     rows = moved(x, axis, last)
-    order = sliced(order_of(rows, descending=True), last, range(k))
-    return moved(permuted(rows, order), last, axis), moved(order, last, axis)
+    order = order_of(rows, descending=True, count=operator.index(k))
+    positions = converted(order, dtypes.int32 if x.shape[axis] <= 2**31 else dtypes.int64)
+    return moved(permuted(rows, order), last, axis), moved(positions, last, axis)

@@ -49,14 +49,17 @@ argsort: Builtin = discrete(
 )
 
 
-def order_of(*keys: Array, descending: bool = False) -> Array:
-    """`argsort` for complex keys too, and in either direction. Equal elements keep their order."""
+def order_of(*keys: Array, descending: bool = False, count: int | None = None) -> Array:
+    """`argsort` for complex keys too, and in either direction. Equal elements keep their order.
+
+    With `count`, only so many places are given, and compiled code sorts no more than it must.
+    """
     parts = [p for key in keys for p in ((real(key), imag(key)) if key.type.kind == "c" else [key])]
-    if not descending:
-        return argsort(*parts)
     axis, last = keys[0].ndim - 1, keys[0].shape[-1] - 1
+    if not descending:
+        return sliced(argsort(*parts), axis, range(last + 1)[:count])
     backwards = range(last, -1, -1)
-    return last - sliced(argsort(*[sliced(p, axis, backwards) for p in parts]), axis, backwards)
+    return last - sliced(argsort(*[sliced(p, axis, backwards) for p in parts]), axis, backwards[:count])
 
 
 def permuted(x: Array, order: Array) -> Array:

@@ -109,3 +109,14 @@ X = np.ones((2, 200))
 def test_bad_arguments(kind, match, call):
     with refused(kind, match):
         call()
+
+
+@pytest.mark.parametrize("k", [1, 5, 64, 65])
+def test_a_few_places_of_a_long_order_with_ties_and_nan(run, k):
+    x = np.random.default_rng(k).integers(-9, 9, (3, 500)).astype(np.float32)
+    x[1, [7, 300]] = np.nan
+    (values, places), least = run(lambda x: (lax.top_k(x, k), fnp.argsort(x)[:, :k]))(x)
+    largest = np.argsort(-np.nan_to_num(x, nan=99), kind="stable")[:, :k]
+    np.testing.assert_array_equal(places, largest.astype(np.int32), strict=True)
+    np.testing.assert_array_equal(values, np.take_along_axis(x, largest, 1))
+    np.testing.assert_array_equal(least, np.argsort(x, kind="stable")[:, :k])

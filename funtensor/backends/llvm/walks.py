@@ -4,11 +4,11 @@ import math
 from collections.abc import Sequence
 
 from funtensor.backends.llvm.code import POINTER, Code, Module, Number, Value
-from funtensor.compiler.steps import Running, Walk, identity
+from funtensor.compiler import tuning
+from funtensor.compiler.steps import Running, Sort, Walk, identity
 from funtensor.core.dtypes import DType, float32, float64, int64
 from funtensor.primitives.elementwise import add
 
-_SHORT_ROW = 64  # elements, up to which sorting by insertion is quicker than by digits
 _DIGIT_VALUES = 256
 
 
@@ -35,8 +35,8 @@ def emit_walk(module: Module, step: Walk, vector_bytes: int) -> str:
         ]
         if isinstance(step, Running):
             _running(code, step, rows[0], rows[1], vector_bytes)
-        elif step.extents[1] <= _SHORT_ROW:
-            _insertion_sort(code, step.extents[1], rows[0], rows[1], rows[3])
+        elif isinstance(step, Sort) and (step.wanted or step.extents[1] <= tuning.SHORT_SORT):
+            _insertion_sort(code, step, rows[0], rows[1], rows[3])
         else:
             _radix_sort(code, step.extents[1], *rows)
 
@@ -65,21 +65,28 @@ def _running(code: Code, step: Running, source: _Row, target: _Row, vector_bytes
     code.each(width, some_columns, step=lanes)
 
 
-def _insertion_sort(code: Code, length: int, source: _Row, order: _Row, keys: _Row) -> None:
-    def insert(i: Number) -> None:
-        key = source.get(i)
+def _insertion_sort(code: Code, step: Sort, source: _Row, order: _Row, keys: _Row) -> None:
+    """Keeps only the places that are wanted, so most of a long row is dismissed at a glance."""
+    length = step.extents[1]
+    kept = abs(step.wanted) or length
+
+    def mirrored(i: Number) -> Number:  # the last places are the first of the opposite order
+        return length - 1 - i if step.wanted < 0 else i
+
+    def insert(i: Value) -> None:
+        key = ~source.get(mirrored(i)) if step.wanted < 0 else source.get(i)
 
         def shift(hole: Value) -> tuple[Value, Sequence[Value]]:
             before = code.intrinsic("smax", hole - 1, 0)
             moves = (hole > 0) & (keys.get(before) > key)
             keys.put(hole, code.select(moves, keys.get(before), key))
-            order.put(hole, code.select(moves, order.get(before), i))
+            order.put(mirrored(hole), code.select(moves, order.get(mirrored(before)), mirrored(i)))
             return moves, [before]
 
-        keys.put(i, key)
-        code.do_while(shift, *code.matched(i))
+        with code.when((i < kept) | (key < keys.get(kept - 1))):
+            code.do_while(shift, code.intrinsic("smin", i, kept - 1))
 
-    code.each(length, insert)
+    code.each(length, lambda i: insert(*code.matched(i)))
 
 
 def _radix_sort(

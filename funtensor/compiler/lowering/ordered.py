@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from funtensor.compiler import tuning
 from funtensor.compiler.fusion import Fusion
 from funtensor.compiler.lowering.dispatch import has_arithmetic, lowers
 from funtensor.compiler.steps import COMBINERS, Running, Sort
@@ -14,6 +15,7 @@ from funtensor.primitives.cumulative import cumulative
 from funtensor.primitives.elementwise import converted, like, select
 from funtensor.primitives.logic import bitcast, signed_like
 from funtensor.primitives.ordering import argsort, permuted
+from funtensor.primitives.slicing import take_slice
 
 
 @lowers(cumulative)
@@ -36,8 +38,14 @@ def _argsort(fusion: Fusion, equation: Equation, key: Value) -> View:
     scratch = [
         fusion.fresh(key.shape, dtype).buffer for dtype in (dtypes.int64, key.dtype, key.dtype)
     ]
-    extents = math.prod(key.shape[:-1]), key.shape[-1]
-    fusion.block.steps.append(Sort(extents, [source.buffer], [order.buffer, *scratch]))
+    extents, wanted = (math.prod(key.shape[:-1]), key.shape[-1]), 0
+    match fusion.users[equation.outputs[0]]:
+        case [Equation() as user] if user.primitive is take_slice and user.outputs[0].size:
+            places = user.params["window"][-1]
+            first, last = sorted((places[0], places[-1]))
+            wanted = min(last + 1, first - key.shape[-1], key=abs)
+            wanted *= abs(wanted) <= tuning.SHORT_SORT
+    fusion.block.steps.append(Sort(extents, [source.buffer], [order.buffer, *scratch], wanted))
     return order
 
 
