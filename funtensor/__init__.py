@@ -43,6 +43,7 @@ __all__ = [
     "checkpoint",
     "custom_jvp",
     "custom_vjp",
+    "data",
     "default_float",
     "disable_jit",
     "eval_shape",
@@ -61,6 +62,7 @@ __all__ = [
     "nn",
     "numpy",
     "ops",
+    "optim",
     "per_example",
     "privacy",
     "pure_callback",
@@ -76,7 +78,8 @@ __all__ = [
     "vmap",
 ]
 
-_LAZY = ("per_example", "privacy")  # packages that are imported when first asked for
+# Packages that are imported when first asked for.
+_LAZY = ("data", "optim", "per_example", "privacy")
 _T = TypeVar("_T")
 
 ShapeDtypeStruct = ArrayType
