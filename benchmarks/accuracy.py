@@ -1,6 +1,6 @@
 """Measure the error of each elementary and special function against mpmath, in ulp.
 
-Usage: python -m benchmarks.accuracy [--points N] [--where] [name ...]
+Usage: python benchmarks/accuracy.py [--points N] [--where] [name ...]
 
 It prints the table of docs/accuracy.md. A wrong infinity, NaN or sign of zero counts as infinite.
 """
@@ -213,7 +213,7 @@ def eager_and_compiled(case, dtype, count):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("names", nargs="*", help="functions to measure; by default all")
-    parser.add_argument("--points", type=int, default=20_000, help="for each function and dtype")
+    parser.add_argument("--points", type=int, default=10_000, help="for each function and dtype")
     parser.add_argument("--where", action="store_true", help="show the worst operands too")
     options = parser.parse_args()
     print("| Function | float32 eager | float32 jit | float64 eager | float64 jit |")

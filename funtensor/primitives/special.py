@@ -115,6 +115,16 @@ def _polygamma(order: NDArray, x: NDArray) -> Any:
     return np.where(is_order, result, np.nan)
 
 
+def _gamma(x: NDArray) -> Any:
+    result = _scipy().gamma(x)
+    # Far below zero, SciPy's underflowed result may have the wrong sign.
+    return (
+        np.where(result == 0, np.copysign(0, 0.5 - np.floor(x) % 2), result)
+        if not result.all()
+        else result
+    )
+
+
 def _gammaln(x: NDArray) -> Any:
     result = _scipy().gammaln(x)
     overflowed = result == np.inf  # as SciPy's does for a subnormal x
@@ -142,7 +152,7 @@ digamma: Elementwise = _function(
     scalar=gamma_rules.digamma,
     cost=30,
 )
-gamma = _function("gamma", lambda y, x: y * digamma(x))
+gamma = _function("gamma", lambda y, x: y * digamma(x), array=_gamma)
 # polygamma(order, x): the order is a float, and one that is not a whole number gives NaN.
 polygamma: Elementwise = _function(
     "polygamma", None, lambda y, order, x: polygamma(order + 1, x), array=_polygamma

@@ -32,8 +32,12 @@ def gammaln(b: Builder, x: Scalar) -> Scalar:
     constant = (math.log(2 * math.pi) - 1) / 2
     minus_k, rest = log_parts(b, x)
     large = b.fma(x - 0.5, b.fma(minus_k, -math.log(2), rest - 1), b.fma(1 / x, series, constant))
-    usual = _pieces(b, x, small, middle, large)
-    return b.rarely(x <= 0, lambda: b.select(x == -math.inf, x, b.libm("lgamma", x)), usual)
+
+    def negative() -> Scalar:
+        result = b.convert(b.libm("lgamma", b.convert(x, float64)), x.dtype)
+        return b.select(x == -math.inf, x, result)
+
+    return b.rarely(x <= 0, negative, _pieces(b, x, small, middle, large))
 
 
 def _digamma_above_zero(b: Builder, x: Scalar) -> Scalar:
