@@ -109,6 +109,7 @@ def test_eig_refuses_only_the_derivative_of_its_vectors(run):
     w, v = run(linalg.eig)(a)
     close(a @ v, v * w)
     close(run(ft.grad(lambda a: linalg.eig(a)[0].sum().real))(a), np.eye(3), 0, 1e-12)
+    close(ft.grad(lambda a: run(linalg.eig)(a)[0].sum().real)(a), np.eye(3), 0, 1e-12)
     close(ft.jvp(lambda a: linalg.eig(a)[0].sum(), [a], [a])[1], np.trace(a))
     with refused(NotImplementedError, "only the eigenvalues"):
         run(ft.grad(lambda a: abs(linalg.eig(a)[1]).sum()))(a)

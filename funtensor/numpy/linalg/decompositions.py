@@ -4,8 +4,6 @@ from typing import Any, NamedTuple
 
 from funtensor.core.array import Array, ArrayLike
 from funtensor.core.errors import located
-from funtensor.core.trace import Trace, Tracer
-from funtensor.core.types import ArrayType
 from funtensor.numpy.arguments import integers, one_of
 from funtensor.numpy.elementwise import where
 from funtensor.numpy.linalg.arguments import Problem
@@ -17,12 +15,17 @@ from funtensor.primitives.linalg.matrices import (
     from_lower,
     hermitian_part,
     rows,
-    with_tangent,
 )
+from funtensor.primitives.linalg.refusal import without_derivative
 from funtensor.primitives.ordering import order_of, permuted
 
 __all__ = ["EigResult", "EighResult", "QRResult", "SVDResult", "cholesky", "eig", "eigh"]
 __all__ += ["eigvals", "eigvalsh", "qr", "svd", "svdvals"]
+
+_NO_VECTORS = (
+    "eig: only the eigenvalues have derivatives. Pass the eigenvectors through stop_gradient, "
+    "or use eigh if the matrix is Hermitian."
+)
 
 
 class EigResult(NamedTuple):
@@ -92,26 +95,6 @@ def eigvalsh(a: ArrayLike, UPLO: str | None = None, *, symmetrize_input: bool = 
     return _hermitian("eigvalsh", a, UPLO, symmetrize_input, False)[0]
 
 
-class _Refused(Tracer):
-    """The tangent of eig's vectors. It belongs to no living trace, so that any use raises."""
-
-    __slots__ = ()
-
-    def __init__(self, type: ArrayType) -> None:
-        self.owner, self.type = Trace("eig"), type
-
-    def leaked(self) -> Any:
-        return located(
-            NotImplementedError,
-            "eig: only the eigenvalues have derivatives. Pass the eigenvectors through "
-            "stop_gradient, or use eigh if the matrix is Hermitian.",
-        )
-
-
-def _refuse(vectors: Array, a: Array, da: Array) -> Array:
-    return _Refused(vectors.type)
-
-
 def eig(a: ArrayLike) -> EigResult:
     """The eigenvalues [..., n] of any square matrices, and unit right eigenvectors as columns.
 
@@ -119,7 +102,7 @@ def eig(a: ArrayLike) -> EigResult:
     """
     x = Problem("eig", a, square=True).a
     values, vectors = decompositions.eig.bind([x], {"vectors": True})
-    return EigResult(values, with_tangent(_refuse, vectors, x))
+    return EigResult(values, without_derivative(vectors, x, _NO_VECTORS))
 
 
 def eigvals(a: ArrayLike) -> Array:

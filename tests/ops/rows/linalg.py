@@ -80,6 +80,8 @@ SIGNED = Arg("... n n", make=lambda a: shuffled(a) / 1.13)  # a determinant near
 INF = float("inf")
 VECTORS = 16  # slack: an error in a vector is that of the values over the gap between them
 
+TESTED_IN = {"refuse": "tests/linalg/test_degenerate.py"}
+
 ROWS = [
     row("solve", SQUARE, Arg("... n k"), dtypes=INEXACT),
     row("solve/shared", Arg("2 1 n n", make=shuffled), Arg("3 n k")),
@@ -97,6 +99,7 @@ ROWS = [
     row("eigh", Arg("2 n n", make=dominant), both=eigh, slack=VECTORS),
     row("eigvalsh", POSITIVE, UPLO="U"),
     row("eigvals", POSITIVE, both=lambda np, a: power_sums(np.linalg.eigvals(a) + 0j)),
+    row("eig", Arg("2 2", make=dominant), both=lambda np, a: power_sums(np.linalg.eig(a)[0] + 0j)),
     row("svd", Arg("2 m n", make=dominant), both=svd, slack=VECTORS),
     row("svd/tall", Arg("5 3", make=dominant), both=svd, full_matrices=False, slack=VECTORS),
     row("svdvals", Arg("... m n", make=dominant)),
@@ -153,5 +156,23 @@ ROWS = [
         using=generalised,
         slack=VECTORS,
     ),
+    scipy_row(
+        "lu_factor", Arg("3 2", make=shuffled), using=lambda linalg, a: linalg.lu_factor(a)[0]
+    ),
+    scipy_row(
+        "cho_factor",
+        Arg("3 3", make=dominant),
+        using=lambda linalg, a: linalg.cho_factor(hermitian(a))[0][0],
+    ),
+    scipy_row(
+        "cholesky",
+        Arg("3 3", make=dominant),
+        using=lambda linalg, a: linalg.cholesky(a.real, lower=True),
+    ),
+    scipy_row("inv", Arg("2 2", make=shuffled)),
+    scipy_row("det", Arg("2 2", make=shuffled), ref=np.linalg.det),
+    scipy_row("qr", Arg("3 2", make=dominant), mode="r"),
+    scipy_row("svd", Arg("2 3", make=dominant), compute_uv=False),
+    scipy_row("expm_frechet", Arg("2 2", -1, 1), Arg("2 2"), slack=4, result=lambda dtype: dtype),
     scipy_row("expm", Arg("2 n n", make=dominant), slack=16),  # the error of SciPy's
 ]
