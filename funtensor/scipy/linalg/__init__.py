@@ -1,7 +1,8 @@
 """SciPy's linear algebra, with `jax.scipy.linalg`'s signatures, on stacks of matrices.
 
-`overwrite_*` and `check_finite` only let SciPy save work, and change no result here: nothing is
-overwritten, and a matrix with no answer gives NaN. Each module lists its exports in `__all__`.
+`overwrite_*`, `check_finite`, `lwork` and `turbo` only let SciPy save work, and change no result
+here: nothing is overwritten, and a matrix with no answer gives NaN. Each module lists what it
+exports in its `__all__`.
 """
 
 # ruff: noqa: F403

@@ -132,8 +132,8 @@ ROWS = [
     ),
     row(
         "tensorinv",
-        Arg("6 6", make=shuffled),
-        both=lambda np, a: np.linalg.tensorinv(a.reshape(2, 3, 6)),
+        Arg("8 8", make=shuffled),
+        both=lambda np, a: np.linalg.tensorinv(a.reshape(2, 4, 8)),
     ),
     row("tensorsolve", Arg("2 2", make=shuffled), Arg("2")),
     row("cross", Arg("n 3"), Arg("3")),
@@ -173,6 +173,8 @@ ROWS = [
     scipy_row("det", Arg("2 2", make=shuffled), ref=np.linalg.det),
     scipy_row("qr", Arg("3 2", make=dominant), mode="r"),
     scipy_row("svd", Arg("2 3", make=dominant), compute_uv=False),
-    scipy_row("expm_frechet", Arg("2 2", -1, 1), Arg("2 2"), slack=4, result=lambda dtype: dtype),
+    scipy_row(
+        "expm_frechet", Arg("2 2", -1, 1), Arg("2 2"), slack=4, order=1, result=lambda dtype: dtype
+    ),
     scipy_row("expm", Arg("2 n n", make=dominant), slack=16),  # the error of SciPy's
 ]
