@@ -6,7 +6,7 @@ import scipy.linalg
 
 import funtensor as ft
 import funtensor.numpy as fnp
-from funtensor.compiler.widening import Widening
+from funtensor.compiler.passes import simplified
 from funtensor.numpy import linalg
 from funtensor.scipy import linalg as sl
 from tests.helpers import close, noise, refused, same
@@ -123,7 +123,7 @@ def test_a_filter_with_tiny_solves_factors_once_and_calls_no_library():
         return cov - cov @ linalg.solve(s, cov), cost
 
     gradient = ft.grad(lambda cov, ys: ft.lax.scan(step, cov, ys)[1].sum())
-    program = Widening().simplified(ft.make_ir(gradient)(np.eye(2), noise(5, 2)))
+    program = simplified(ft.make_ir(gradient)(np.eye(2), noise(5, 2)), for_kernels=True)
     forward, backward = [body for e in program.equations for body in e.programs()]
     names = {e.primitive.name for body in (forward, backward) for e in body.equations}
     assert not names & {"lu", "solve", "substitute", "cholesky", "gather"}
