@@ -217,17 +217,6 @@ def _transpose(simplifier: Simplifier, x: Array, axes: Any) -> Any:
     return None
 
 
-@rewrites(slicing.take_slice)
-def _piece(simplifier: Simplifier, x: Array, window: slicing.Window) -> Any:
-    if window == slicing.whole(x.shape):
-        return x
-    made = simplifier.made_by(x, slicing.concatenate)
-    if made and len(made[0]) <= tuning.TINY_REDUCTION:  # each slice searches all the pieces
-        windows = slicing.side_by_side([piece.shape for piece in made[0]], made[1]["axis"])
-        return dict(zip(windows, made[0])).get(window)
-    return None
-
-
 @rewrites(shapes.iota)
 def _one_position(simplifier: Simplifier, size: int) -> Any:
     return shapes.filled(0, (1,), dtypes.int64) if size == 1 else None
@@ -258,4 +247,8 @@ def _slice(simplifier: Simplifier, x: Array, window: Any) -> Any:
         (source,), axes = made[0], made[1]["axes"]
         part = take_slice(source, window=tuple([window[axis] for axis in axes]))
         return shapes.broadcast(part, shape=tuple(map(len, window)), axes=axes)
+    made = simplifier.made_by(x, slicing.concatenate)
+    if made and len(made[0]) <= tuning.TINY_REDUCTION:  # each slice searches all the pieces
+        windows = slicing.side_by_side([piece.shape for piece in made[0]], made[1]["axis"])
+        return dict(zip(windows, made[0])).get(window)
     return None
