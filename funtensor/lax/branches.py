@@ -10,16 +10,15 @@ from funtensor.core.concrete import as_array, literal
 from funtensor.core.errors import ShapeError, located
 from funtensor.core.ir import Program
 from funtensor.core.staging import stage
-from funtensor.core.trace import current
 from funtensor.core.types import ArrayType
 from funtensor.numpy import clip, where
 from funtensor.numpy.promotion import cast
 from funtensor.primitives.checks import ensure
 from funtensor.primitives.elementwise import converted
-from funtensor.transforms.batching import Example
 from funtensor.transforms.boundary import (
     FlatFunction,
     flatten_arrays,
+    is_known,
     leaves_like,
     require_callable,
 )
@@ -71,7 +70,7 @@ def _branch(
     for branch in branches.values():
         require_callable(branch, name)
     values, arguments = flatten_arrays(tuple(operands), f"{name}'s operands")
-    if jit_is_disabled() and not current.get().staged and not isinstance(index, Example):
+    if jit_is_disabled() and is_known(index):
         return list(branches.values())[int(index)](*arguments.unflatten(values))
     flats = [FlatFunction(branch, arguments) for branch in branches.values()]
     programs, captured = sharing_captures(

@@ -11,6 +11,7 @@ from funtensor.core.array import Array
 from funtensor.core.concrete import Concrete
 from funtensor.core.errors import ShapeError, located
 from funtensor.core.ir import Program
+from funtensor.core.masks import cut
 from funtensor.core.staging import stage
 from funtensor.core.trace import EVALUATION, current
 from funtensor.core.types import ArrayType
@@ -18,7 +19,13 @@ from funtensor.numpy import stack
 from funtensor.numpy.promotion import cast, promote
 from funtensor.primitives.shapes import zeros
 from funtensor.transforms import while_rules  # noqa: F401  (gives `while` its rules)
-from funtensor.transforms.boundary import flatten_arrays, leaves_like, name_of, require_callable
+from funtensor.transforms.boundary import (
+    flatten_arrays,
+    is_known,
+    leaves_like,
+    name_of,
+    require_callable,
+)
 from funtensor.transforms.jit import jit_is_disabled
 from funtensor.transforms.scan_rules import apply_scan
 from funtensor.transforms.vmap import vmap
@@ -28,6 +35,28 @@ from funtensor.tree import Structure
 __all__ = ["fori_loop", "map", "scan", "while_loop"]
 
 Carry = TypeVar("Carry")
+
+
+def _next_carry(
+    new: Any, structure: Structure, types: Sequence[ArrayType], name: str
+) -> list[Array]:
+    """The leaves that a body returned, each promoted with the one that it was given."""
+    what, default = f"the carry from the body of {name}", dtypes.get_default_float()
+    leaves_like(new, structure, what)
+    results, found = flatten_arrays(new, what)
+    if found != structure:
+        raise located(ShapeError, f"{what} is {found}, but it was given {structure}")
+    for i, (x, old) in enumerate(zip(results, types)):
+        dtype, weak = dtypes.join((old.dtype, old.weak), (x.dtype, x.type.weak), default)
+        fits = (old.weak or dtype == old.dtype) and (x.type.weak or dtype == x.dtype)
+        if x.shape != old.shape or not fits:
+            raise located(
+                ShapeError,
+                f"the body of {name} must keep the type of its carry{structure.paths()[i]}, "
+                f"but it was given {old} and returned {x.type}",
+            )
+        results[i] = cast(x, dtype, weak)
+    return results
 
 
 def _traced_body(
@@ -41,35 +70,16 @@ def _traced_body(
 
     A weak carry takes the type that the body gives it, and the body is then traced again.
     """
-    count, default = len(carry), dtypes.get_default_float()
+
+    def body(*values: Array) -> list[Array]:
+        old, rows = cut(values, len(carry))
+        new, others = step(structure.unflatten(old), *rows)
+        return _next_carry(new, structure, [x.type for x in old], name) + others
+
     while True:
         types = [x.type for x in carry]
-        wanted = list(types)
-
-        def body(
-            *values: Array, types: list[ArrayType] = types, wanted: list[ArrayType] = wanted
-        ) -> list[Array]:
-            new, others = step(structure.unflatten(values[:count]), *values[count:])
-            what = f"the carry from the body of {name}"
-            leaves_like(new, structure, what)
-            results, found = flatten_arrays(new, what)
-            if found != structure:
-                raise located(ShapeError, f"{what} is {found}, but it was given {structure}")
-            for i, (x, old) in enumerate(zip(results, types)):
-                dtype, weak = dtypes.join((old.dtype, old.weak), (x.dtype, x.type.weak), default)
-                fits = (old.weak or dtype == old.dtype) and (x.type.weak or dtype == x.dtype)
-                if x.shape != old.shape or not fits:
-                    raise located(
-                        ShapeError,
-                        f"the body of {name} must keep the type of its "
-                        f"carry{structure.paths()[i]}, "
-                        f"but it was given {old} and returned {x.type}",
-                    )
-                wanted[i] = ArrayType(old.shape, dtype, weak)
-                results[i] = cast(x, dtype, weak)
-            return [*results, *others]
-
         staged = stage(body, [*types, *row_types], name)
+        wanted = staged[0].output_types[: len(carry)]
         if wanted == types:
             return staged, carry
         carry = [cast(x, t.dtype, t.weak) for x, t in zip(carry, wanted)]
@@ -152,11 +162,11 @@ def while_loop(
     require_callable(body_fun, "while_loop")
     carry, structure = flatten_arrays(init_val, "while_loop's init_val")
     state: Carry
-    if jit_is_disabled():
+    while jit_is_disabled() and is_known(holds := cond_fun(structure.unflatten(carry))):
         state = structure.unflatten(carry)
-        while cond_fun(state):
-            state = body_fun(state)
-        return state
+        if not holds:
+            return state
+        carry = _next_carry(body_fun(state), structure, [x.type for x in carry], "while_loop")
 
     def test(*values: Array) -> list[Array]:
         results, found = flatten_arrays(cond_fun(structure.unflatten(values)), "the condition")
@@ -195,12 +205,13 @@ def fori_loop(
         raise located(
             TypeError, f"fori_loop needs integer bounds, not {start.type} and {stop.type}"
         )
-    flatten_arrays(init_val, "fori_loop's init_val", borrow=True)
-
+    structure = flatten_arrays(init_val, "fori_loop's init_val", borrow=True)[1]
     first = start, init_val
 
     def turn(state: tuple[Array, Carry]) -> tuple[Array, Carry]:
-        return state[0] + 1, body_fun(*state)
+        types = [x.type for x in tree.leaves(state[1])]
+        new = _next_carry(body_fun(*state), structure, types, "fori_loop")
+        return state[0] + 1, structure.unflatten(new)
 
     # A known length lets reverse mode keep every residual; without a transform it only recompiles.
     if (

@@ -8,7 +8,7 @@ from funtensor import tree
 from funtensor.core import dtypes
 from funtensor.core.array import Array
 from funtensor.core.concrete import as_array
-from funtensor.core.errors import ShapeError, located
+from funtensor.core.errors import ConcretizationError, ShapeError, located
 from funtensor.core.trace import Tracer
 from funtensor.core.types import ArrayType
 from funtensor.primitives.elementwise import converted
@@ -26,6 +26,15 @@ def name_of(function: Any) -> str:
 def require_callable(function: Any, transform: str) -> None:
     if not callable(function):
         raise located(TypeError, f"{transform} takes a function, not {type(function).__name__}")
+
+
+def is_known(x: Any) -> bool:
+    """Whether Python may branch on it."""
+    try:
+        as_array(x, "a condition")._contents("a branch", discrete=True)
+    except ConcretizationError:
+        return False
+    return True
 
 
 def flatten_arrays(value: Any, what: str, borrow: bool = False) -> tuple[list[Array], Structure]:
