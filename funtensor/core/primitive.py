@@ -43,6 +43,7 @@ class Primitive:
     """
 
     cost = 8  # of its scalar rule, in rough cycles for one vector
+    spreads_nan = True  # its derivative may turn a zero cotangent into NaN
 
     def __init__(
         self,
@@ -135,6 +136,8 @@ class Builtin(Primitive):
     With `plan`, a function `(*types, **params) -> (function of NumPy arrays)` stands in for
     `implementation`, so that work which depends only on the signature is done once.
     """
+
+    spreads_nan = False
 
     def __init__(
         self,

@@ -110,3 +110,4 @@ contract: Builtin = Builtin(
     transpose=_contract_transpose,
     batch=_contract_batch,
 )
+contract.spreads_nan = True

@@ -15,14 +15,16 @@ from funtensor.core.types import ArrayType
 class HigherOrder(Builtin):
     """A primitive whose parameters hold traced code.
 
-    It has two more rules. One application can mix values with tangents, so
+    It has three more rules. One application can mix values with tangents, so
     `split(tape, operands, **params)` computes the values now and records the rest on the tape.
     And `guard(active, *operands, **params)` applies it so that, unless `active` is true, it has
-    no effect and surely ends.
+    no effect and surely ends. `transpose_onto(sums, cotangents, *operands, **params)` adds to the
+    operands' cotangents so far, so that reading one element inside does not cost a whole array.
     """
 
     split: Rule | None = None
     guard: Rule | None = None
+    transpose_onto: Rule | None = None
 
     def __init__(self, name: str, result_type: Rule, **rules: Any) -> None:
         super().__init__(name, result_type, multiple_results=True, **rules)

@@ -22,6 +22,7 @@ from funtensor.transforms.guards import guarded
 from funtensor.transforms.programs import (
     batch_program,
     jvp_program,
+    passing_on,
     split_program,
     transpose_program,
     unmapped,
@@ -77,6 +78,14 @@ def _transpose(
     return merged(linear, merged(nonzero, primitive.bind(inputs, {"body": backward, **rest})))
 
 
+def _transpose_checkpoint(
+    sums: Sequence[Tangent], cotangents: Sequence[Tangent], *operands: Atom, **params: Any
+) -> Any:
+    started = present(sums)
+    params["body"] = passing_on(params["body"], started)
+    return _transpose(checkpoint, [*chosen(sums, started), *cotangents], *operands, **params)
+
+
 def _batch(
     primitive: HigherOrder, operands: Sequence[Array], mapped: Mask, body: Program, **rest: Any
 ) -> list[Any]:
@@ -103,15 +112,17 @@ def _split_checkpoint(tape: Tape, operands: Sequence[Array], body: Program, dela
     parts = split_program(body, unknown)
     now = parts.known.rewired(outputs=parts.known.outputs[: parts.unknown.count(False)])
     results = checkpoint.bind(rejected(operands, unknown), {"body": now, "delayed": delayed})
-    later = without_effects(body).rewired(outputs=chosen(body.outputs, parts.unknown))
+    later = without_effects(body.rewired(outputs=chosen(body.outputs, parts.unknown)))
     recorded = tape.record(checkpoint, operands, {"body": later, "delayed": True})
     return merged(parts.unknown, recorded, results)
 
 
 for _primitive in (call, checkpoint):
-    _primitive.jvp, _primitive.transpose, _primitive.batch, _primitive.guard = (
-        functools.partial(rule, _primitive) for rule in (_jvp, _transpose, _batch, _guard)
+    _primitive.jvp, _primitive.batch, _primitive.guard = (
+        functools.partial(rule, _primitive) for rule in (_jvp, _batch, _guard)
     )
+call.transpose = functools.partial(_transpose, call)
+checkpoint.transpose_onto = _transpose_checkpoint
 call.implementation, call.split, checkpoint.split = _run, _split_call, _split_checkpoint
 for _primitive in (checkpoint, control.custom, control.scan, control.while_loop, control.cond):
     _primitive.implementation = functools.partial(run_compiled, _primitive)

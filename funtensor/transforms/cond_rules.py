@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from funtensor.compiler.updates import updated_input
 from funtensor.core.array import Array
 from funtensor.core.ir import Atom, Program, Var
 from funtensor.core.masks import Mask, chosen, cut, either, merged, present, rejected
@@ -18,6 +19,7 @@ from funtensor.transforms.programs import (
     batch_program,
     jvp_program,
     mapped_as,
+    passing_on,
     split_program,
     traced,
     transpose_program,
@@ -103,13 +105,17 @@ def _split(tape: Tape, operands: Sequence[Array], branches: Branches, one_by_one
     return merged(waiting, tape.record(cond, later, params), results)
 
 
-def _transpose(
+def _transpose_onto(
+    sums: Sequence[Tangent],
     cotangents: Sequence[Tangent],
     index: Array,
     *operands: Atom,
     branches: Branches,
     one_by_one: bool,
 ) -> list[Tangent]:
+    started = present(sums[1:])
+    branches = tuple([passing_on(branch, started) for branch in branches])
+    cotangents = [*chosen(sums[1:], started), *cotangents]
     linear, given = tuple(isinstance(x, Var) for x in operands), present(cotangents)
     backward, nonzero = _agreeing(transpose_program, branches, linear, given)
     outputs = apply_cond(index, [*rejected(operands, linear), *chosen(cotangents, given)], backward)
@@ -117,12 +123,23 @@ def _transpose(
 
 
 def _selected(branches: Branches, index: Array, *operands: Array) -> list[Array]:
-    """One example's cond with no branching: every side runs, guarded."""
-    *others, last = branches
-    results = guarded(last)((index < 0) | (index >= len(others)), *operands)
-    for number, branch in enumerate(others):
-        taken = index == number
-        results = [select(taken, *pair) for pair in zip(guarded(branch)(taken, *operands), results)]
+    """One example's cond with no branching: every side runs, guarded.
+
+    An operand that the sides only update in part goes through one after the other.
+    """
+    count, last = len(branches[0].outputs), len(branches) - 1
+    threaded = {j: k for k in range(count) if (j := updated_input(branches, k)) is not None}
+    kept, values = tuple(threaded.values()), list(operands)
+    results: list[Array] = []
+    for number, branch in enumerate(branches):
+        taken = index == number if number < last else (index < 0) | (index >= last)
+        found = guarded(branch, kept)(taken, *values)
+        for j, k in threaded.items():
+            values[j] = found[k]
+        pairs = enumerate(zip(found, results))
+        results = [
+            new if k in kept else select(taken, new, old) for k, (new, old) in pairs
+        ] or found
     return results
 
 
@@ -145,10 +162,10 @@ def _guard(
     return apply_cond(index, [active, *operands], [*map(guarded, branches)], one_by_one)
 
 
-cond.jvp, cond.split, cond.transpose, cond.batch, cond.guard = (
+cond.jvp, cond.split, cond.transpose_onto, cond.batch, cond.guard = (
     _jvp,
     _split,
-    _transpose,
+    _transpose_onto,
     _batch,
     _guard,
 )

@@ -12,13 +12,14 @@ from funtensor.core import dtypes
 from funtensor.core.array import Array
 from funtensor.core.concrete import Concrete
 from funtensor.core.errors import located
-from funtensor.core.masks import chosen, cut, merged, rejected
+from funtensor.core.masks import chosen, cut, merged, present, rejected
 from funtensor.core.staging import stage
 from funtensor.core.trace import EVALUATION, current, under
 from funtensor.core.types import ArrayType
 from funtensor.primitives.control import custom
 from funtensor.primitives.rules import Tangent
 from funtensor.primitives.shapes import or_zeros
+from funtensor.transforms import custom_rules  # noqa: F401  (gives `custom` its rules)
 from funtensor.transforms.adjoint import tangents_by_pullback
 from funtensor.transforms.boundary import (
     FlatFunction,
@@ -28,8 +29,9 @@ from funtensor.transforms.boundary import (
     name_of,
     require_callable,
 )
-from funtensor.transforms.custom_rules import Substitution
+from funtensor.transforms.closures import Substitution, closed_over
 from funtensor.transforms.forward import Forward
+from funtensor.transforms.programs import unused
 from funtensor.tree import Structure
 
 R = TypeVar("R")
@@ -97,15 +99,20 @@ class CustomFunction(Generic[R]):
         if all(isinstance(x, Concrete) for x in call.values):
             return self.fun(*bound.args)
         results: Sequence[Array]
-        primals, tangents = trace.separate(call.values) if isinstance(trace, Forward) else ([], [])
-        if isinstance(trace, Forward) and any(tangent is not None for tangent in tangents):
-            with under(trace.parent):  # nothing is traced ahead, so the rules may branch in Python
-                results = trace.join(*call.derivative(primals, tangents))
+        held = closed_over(self.fun, self.rules(), call.nondiff)
+        # Where only its arguments are differentiated it is not traced, so it may branch in Python.
+        if isinstance(trace, Forward) and _moves(trace, call.values) and not _moves(trace, held):
+            with under(trace.parent):
+                results = trace.join(*call.derivative(*trace.separate(call.values)))
         else:
-            results = call.staged()
+            results = call.staged(held)
         assert call.result is not None
         value: R = call.result.unflatten(results)
         return value
+
+
+def _moves(trace: Forward, values: Sequence[Array]) -> bool:
+    return any(present(trace.separate(values)[1]))
 
 
 class _Call:
@@ -120,22 +127,29 @@ class _Call:
         self.result: Structure | None = None
         self.result_types: Sequence[ArrayType] = ()
         self.captured: Sequence[Array] = ()
+        self.needed = 0  # how many of those the function itself uses; the rest are for its rules
 
     def full_arguments(self, differentiable: Sequence[Any]) -> list[Any]:
         return merged(self.is_nondiff, self.nondiff, differentiable)
 
-    def staged(self) -> list[Array]:
+    def staged(self, held: Sequence[Array]) -> list[Array]:
         def plain(*args: Any) -> Any:
             return self.function.fun(*self.full_arguments(args))
 
         plain.__name__ = self.name
         flat = FlatFunction(plain, self.arguments)
-        body, self.captured = stage(flat, [x.type for x in self.values], self.name)
+        body, used = stage(flat, [x.type for x in self.values], self.name)
+        extra = [x for x in held if not any(x is y for y in used)]
+        self.captured, self.needed = used + extra, len(used)
+        first, rest = cut(body.inputs, len(used))
+        body = body.rewired([*first, *unused([x.type for x in extra]), *rest])
         self.result, self.result_types = flat.result, body.output_types
         return custom.bind([*self.captured, *self.values], {"body": body, "rule": self.derivative})
 
     def substituted(self, rule: Function, captured: Sequence[Array], *args: Any) -> Any:
         """Rules run long after the call, when what they closed over may be other tracers."""
+        if not captured:
+            return rule(*args)
         with Substitution(self.captured, captured) as trace:
             return tree.map(trace.replaced, rule(*args))
 
@@ -158,12 +172,13 @@ class _Call:
     ) -> tuple[list[Array], list[Tangent]]:
         jvp, vjp = self.function.rules()
         count = len(self.captured)
-        if any(tangent is not None for tangent in tangents[:count]):
+        if any(present(tangents[: self.needed])):
             raise located(
                 TypeError,
                 f"{self.name} has custom rules, which say nothing of a differentiated value that "
                 "it closes over or takes in nondiff_argnums. Make that an ordinary argument.",
             )
+        tangents = [*[None] * count, *tangents[count:]]
         if vjp is None:
             if jvp is None:
                 raise located(
@@ -196,6 +211,8 @@ class _Call:
             return self.forward(jvp, kept[:primal_count], tangents)[1]
 
         kept = [*primals[:primal_count], *chosen(leaves, is_array)]
+        if not any(present(tangents)):
+            return results, [None] * len(results)
         return results, tangents_by_pullback(pullback, kept, tangents, results, jvp and pushforward)
 
     @property

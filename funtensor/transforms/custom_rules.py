@@ -6,9 +6,8 @@ from typing import Any
 from funtensor.core.array import Array
 from funtensor.core.ir import Program
 from funtensor.core.masks import Mask, chosen, cut, merged, present
-from funtensor.core.primitive import Params, Primitive
-from funtensor.core.trace import Trace, under
 from funtensor.primitives.control import custom
+from funtensor.primitives.elementwise import masked
 from funtensor.primitives.rules import Tangent, batch_size
 from funtensor.transforms.adjoint import Pullback, adjoint
 from funtensor.transforms.batching import map_examples
@@ -16,21 +15,6 @@ from funtensor.transforms.guards import Guard, guarded
 from funtensor.transforms.programs import batch_program, mapped_as
 
 Derivative = Callable[[Sequence[Array], Sequence[Tangent]], tuple[list[Array], list[Tangent]]]
-
-
-class Substitution(Trace):
-    """Puts new values in place of old ones, wherever those turn up as operands."""
-
-    def __init__(self, old: Sequence[Array], new: Sequence[Array]) -> None:
-        super().__init__("a custom rule")
-        self._new = {id(a): b for a, b in zip(old, new, strict=True)}
-
-    def replaced(self, x: Any) -> Any:
-        return self._new.get(id(x), x)
-
-    def apply(self, primitive: Primitive, operands: Sequence[Any], params: Params) -> Any:
-        with under(self.parent):
-            return self.parent.apply(primitive, [self.replaced(x) for x in operands], params)
 
 
 def _batch(operands: Sequence[Array], mapped: Mask, body: Program, rule: Derivative) -> list[Array]:
@@ -55,8 +39,10 @@ def _batch(operands: Sequence[Array], mapped: Mask, body: Program, rule: Derivat
 
 def _guard(*operands: Array, body: Program, rule: Derivative) -> list[Array]:
     def guarded_rule(primals: Sequence[Array], tangents: Sequence[Tangent]) -> Any:
+        # Transposed, this drops whatever the rule makes of an inactive example.
+        tangents = [None if t is None else masked(primals[0], t) for t in tangents[1:]]
         with Guard(primals[0]):
-            return rule(primals[1:], tangents[1:])
+            return rule(primals[1:], tangents)
 
     return custom.bind(operands, {"body": guarded(body), "rule": guarded_rule})
 

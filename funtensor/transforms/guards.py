@@ -2,25 +2,29 @@
 
 Under vmap, both sides of a `cond` run for every example, and a `while_loop` runs until the last
 example is done. A guard makes that harmless: for an inactive example no check fails, no effect
-happens and no loop goes on. It is applied to one example's program, before batching.
+happens, no loop goes on and no derivative is spoiled. It is applied to one example's program,
+before batching.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from funtensor.compiler.updates import UPDATES, chains, updated_input
 from funtensor.core import dtypes
 from funtensor.core.array import Array
-from funtensor.core.ir import Equation, Program, Var, cached_by_program
+from funtensor.core.ir import Equation, Program, cached_by_program
 from funtensor.core.primitive import Params, Primitive
 from funtensor.core.trace import Trace, under
 from funtensor.core.types import ArrayType
 from funtensor.primitives.checks import check
-from funtensor.primitives.control import HigherOrder, cond, while_loop
-from funtensor.primitives.dynamic import dynamic_slice, dynamic_update_slice
+from funtensor.primitives.control import HigherOrder, cond, scan, while_loop
+from funtensor.primitives.dynamic import dynamic_slice
 from funtensor.primitives.elementwise import converted, like, select
 from funtensor.primitives.indexing import scatter
 from funtensor.primitives.shapes import zeros
 from funtensor.primitives.slicing import take_slice, update_slice
+from funtensor.transforms.gates import gated
 from funtensor.transforms.programs import traced
 
 FLAG = ArrayType((), dtypes.bool_)
@@ -40,6 +44,7 @@ class Guard(Trace):
             if isinstance(primitive, HigherOrder) and primitive.guard is not None:
                 return primitive.guard(self.active, *operands, **params)
             if not primitive.effectful:
+                operands = gated(self.active, operands) if primitive.spreads_nan else operands
                 return self.parent.apply(primitive, operands, params)
             types = [x.type for x in operands]
             act = traced(lambda *xs: primitive.bind(xs, params), types)
@@ -50,30 +55,45 @@ class Guard(Trace):
 
 
 @cached_by_program
-def guarded(program: Program) -> Program:
-    """`(active, *inputs) -> outputs`, which mean nothing unless `active`."""
+def guarded(program: Program, kept: tuple[int, ...] = ()) -> Program:
+    """`(active, *inputs) -> outputs`, which mean nothing unless `active`.
+
+    But the `kept` outputs, each the end of a chain of updates, are then the inputs unchanged.
+    """
 
     def run(active: Array, *inputs: Array) -> list[Array]:
         with Guard(active):
-            return program(*inputs)
+            return _masked(program, kept)(active, *inputs) if kept else program(*inputs)
 
     return traced(run, [FLAG, *program.input_types])
 
 
-def _updates_in_place(body: Program, before: Var, after: object) -> list[Equation] | None:
-    """The chain of updates that makes `after` of `before`, if that is all that it is."""
-    definitions = {var: e for e in body.equations for var in e.outputs}
-    chain = []
-    while after is not before:
-        equation = definitions.get(after) if isinstance(after, Var) else None
-        if equation is not None and equation.primitive is while_loop:  # guarded, it does nothing
-            after = equation.inputs[equation.params["consts"] + equation.outputs.index(after)]
-        elif equation and equation.primitive in (scatter, update_slice, dynamic_update_slice):
-            chain.append(equation)
-            after = equation.inputs[0]
-        else:
-            return None
-    return chain
+@cached_by_program
+def _masked(program: Program, kept: tuple[int, ...]) -> Program:
+    """With the updates on those chains masked. A `while` is left for the guard to stop."""
+    results: dict[int, set[int]] = defaultdict(set)
+    for chain in (chains(program)[k] for k in kept):
+        for equation, k in chain.links if chain else ():
+            results[id(equation)].add(k)
+
+    def run(active: Array, *inputs: Array) -> list[Array]:
+        def apply(equation: Equation, operands: list[Array]) -> list[Array]:
+            primitive, params = equation.primitive, dict(equation.params)
+            own = tuple(sorted(results.get(id(equation), ())))
+            if own and primitive in UPDATES:
+                operands = _only_if(active, equation, *operands)
+            elif own and primitive is cond:
+                params["branches"] = tuple([_masked(p, own) for p in params["branches"]])
+                operands.insert(1, active)
+            elif own and primitive is not while_loop:
+                params["body"] = _masked(params["body"], own)
+                params |= {"consts": params["consts"] + 1} if primitive is scan else {}
+                operands.insert(0, active)
+            return primitive.bind(operands, params)
+
+        return program.interpret(inputs, apply)
+
+    return traced(run, [FLAG, *program.input_types])
 
 
 def _only_if(
@@ -96,20 +116,12 @@ def guarded_step(body: Program, first: int, carries: int) -> Program:
     Where one is only updated in part, the updates are what is masked: selecting between the two
     whole arrays would make each turn cost as much as the array is long.
     """
-    pairs = zip(body.inputs[first : first + carries], body.outputs)
-    chains = [_updates_in_place(body, *pair) for pair in pairs]
-    masked = {id(equation) for chain in chains for equation in chain or ()}
+    kept = tuple([k for k in range(carries) if updated_input([body], k) == first + k])
 
     def run(active: Array, *inputs: Array) -> list[Array]:
-        def apply(equation: Equation, operands: list[Array]) -> list[Array]:
-            if id(equation) in masked:
-                operands = _only_if(active, equation, *operands)
-            return equation.primitive.bind(operands, equation.params)
-
-        with Guard(active):
-            results = body.interpret(inputs, apply)
-        for k, chain in enumerate(chains):
-            if chain is None:
+        results = guarded(body, kept)(active, *inputs)
+        for k in range(carries):
+            if k not in kept:
                 results[k] = select(active, results[k], inputs[first + k])
         return results
 

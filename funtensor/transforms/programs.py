@@ -18,9 +18,16 @@ from funtensor.primitives.shapes import broadcast, or_zeros, reshape, transpose
 from funtensor.transforms.batching import Shared, map_examples, repeated
 from funtensor.transforms.boundary import Flat
 from funtensor.transforms.forward import push_forward
+from funtensor.transforms.gates import gate
 from funtensor.transforms.tape import Tape, transposed_function
 
 _VIEWS = (broadcast, reshape, transpose)
+
+
+def _is_view(equation: Equation) -> bool:
+    return equation.primitive in _VIEWS or (
+        equation.primitive is gate and len(equation.inputs) == 2
+    )
 
 
 def traced(function: Flat, types: Sequence[ArrayType]) -> Program:
@@ -76,7 +83,7 @@ def split_program(program: Program, unknown: Mask, force: Mask | None = None) ->
         needed = prune(Program([], tape.equations, outputs)).equations
         staging = tape.parent
         assert isinstance(staging, Staging)
-        views = {e.outputs[0]: e for e in staging.equations if e.primitive in _VIEWS}
+        views = {e.outputs[0]: e for e in staging.equations if _is_view(e)}
         residuals: dict[Var, Var] = {}  # from the known program's variable to the linear one's
         remade: dict[Var, Equation] = {}
 
@@ -87,7 +94,7 @@ def split_program(program: Program, unknown: Mask, force: Mask | None = None) ->
             if atom not in views:
                 return residuals.setdefault(atom, Var(atom.type))
             if atom not in remade:
-                sources = [kept(views[atom].inputs[0])]
+                sources = [kept(x) for x in views[atom].inputs]
                 remade[atom] = views[atom]._replace(inputs=sources, outputs=[Var(atom.type)])
             return remade[atom].outputs[0]
 
@@ -126,6 +133,12 @@ def transpose_program(
 
 
 @cached_by_program
+def passing_on(program: Program, inputs: Mask) -> Program:
+    """With some inputs as its first outputs. Their cotangents then start the transpose's sums."""
+    return program.rewired(outputs=[*chosen(program.inputs, inputs), *program.outputs])
+
+
+@cached_by_program
 def batch_program(
     program: Program, size: int, mapped: Mask, force: Mask | None = None
 ) -> tuple[Program, Mask]:
@@ -151,12 +164,14 @@ def without_effects(program: Program) -> Program:
             return tuple(map(without_effects, value))
         return without_effects(value) if isinstance(value, Program) else value
 
-    equations = [
-        e._replace(params={k: silenced(v) for k, v in e.params.items()}) if e.effectful else e
-        for e in program.equations
-        if e.outputs
-    ]
-    return prune(Program(program.inputs, equations, program.outputs))
+    needed = {atom for atom in program.outputs if isinstance(atom, Var)}
+    kept = []
+    for e in reversed(program.equations):
+        if not needed.isdisjoint(e.outputs):
+            params = {k: silenced(v) for k, v in e.params.items()} if e.effectful else e.params
+            kept.append(e._replace(params=params))
+            needed.update(atom for atom in e.inputs if isinstance(atom, Var))
+    return Program(program.inputs, kept[::-1], program.outputs)
 
 
 def unused(types: Sequence[ArrayType]) -> list[Var]:

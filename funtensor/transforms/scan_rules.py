@@ -7,6 +7,7 @@ from funtensor.core.array import Array
 from funtensor.core.ir import Atom, Program, Var
 from funtensor.core.masks import Mask, chosen, cut, merged, present, rejected
 from funtensor.primitives.control import scan
+from funtensor.primitives.elementwise import add
 from funtensor.primitives.rules import Tangent, batch_size
 from funtensor.primitives.shapes import moved, or_zeros, zeros
 from funtensor.transforms.boundary import Flat
@@ -69,7 +70,8 @@ def _split(
     return merged(parts.unknown_outputs, recorded, results)
 
 
-def _transpose(
+def _transpose_onto(
+    sums: Sequence[Tangent],
     cotangents: Sequence[Tangent],
     *operands: Atom,
     body: Program,
@@ -92,15 +94,16 @@ def _transpose(
     )
     known_fixed, known_xs = rejected(fixed, linear_fixed), rejected(xs, linear_xs)
     a, b, c, d = cut(backward.inputs, len(known_fixed), len(known_xs), state)
-    start = [zeros(x.type) for x in summed] + [
-        or_zeros(ct, x.type) for ct, x in zip(cotangents, carry)
-    ]
+    first = [*chosen(sums[:consts], linear_fixed), *cotangents[:carries]]
+    start = [or_zeros(ct, x.type) for ct, x in zip(first, [*summed, *carry])]
     rows = [*known_xs, *chosen(cotangents[carries:], given)]
     outputs = apply_scan(
         backward.rewired([*a, *c, *b, *d]), known_fixed, start, rows, length, not reverse
     )
     for_fixed, for_carry, for_xs = cut(merged(nonzero, outputs), len(summed), carries)
-    return [*merged(linear_fixed, for_fixed), *for_carry, *merged(linear_xs, for_xs)]
+    pairs = zip(sums[consts:], [*for_carry, *merged(linear_xs, for_xs)])
+    others = [b if a is None else a if b is None else add(a, b) for a, b in pairs]
+    return [*merged(linear_fixed, for_fixed), *others]
 
 
 def _batch(
@@ -122,10 +125,10 @@ def _guard(*operands: Array, body: Program, consts: int, carries: int, **loop: A
     return scan.bind(operands, _params(guarded(body), consts + 1, carries, **loop))
 
 
-scan.jvp, scan.split, scan.transpose, scan.batch, scan.guard = (
+scan.jvp, scan.split, scan.transpose_onto, scan.batch, scan.guard = (
     _jvp,
     _split,
-    _transpose,
+    _transpose_onto,
     _batch,
     _guard,
 )

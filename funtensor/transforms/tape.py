@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 from funtensor.core.array import Array
 from funtensor.core.errors import located, replayed_source, user_source
@@ -13,6 +14,7 @@ from funtensor.core.types import ArrayType
 from funtensor.primitives.control import HigherOrder
 from funtensor.primitives.elementwise import add, nonlinear
 from funtensor.primitives.rules import Patch, Tangent
+from funtensor.primitives.shapes import inverse, transpose
 from funtensor.transforms.boundary import Flat, conformed
 
 
@@ -65,6 +67,35 @@ class Tape(Trace):
         return x.variable if self.owns(x) else x
 
 
+def _total(patches: Sequence[Patch], type: ArrayType, onto: Tangent) -> Array:
+    by_class: dict[Any, list[Patch]] = defaultdict(list)
+    for patch in patches:
+        by_class[patch.__class__].append(patch)
+    for cls, alike in by_class.items():
+        onto = cls.total(alike, type, onto)
+    assert onto is not None
+    return onto
+
+
+@dataclass(eq=False)
+class _Transposed(Patch):
+    """A patch of a transposed array, as one of the array itself."""
+
+    values: Array
+    patch: Patch
+    axes: tuple[int, ...]
+
+    @classmethod
+    def total(cls, patches: Sequence[Self], type: ArrayType, onto: Tangent) -> Array:
+        for axes in dict.fromkeys(x.axes for x in patches):
+            turned = type.with_shape(tuple([type.shape[axis] for axis in axes]))
+            start = None if onto is None else transpose(onto, axes=axes)
+            total = _total([x.patch for x in patches if x.axes == axes], turned, start)
+            onto = transpose(total, axes=inverse(axes))
+        assert onto is not None
+        return onto
+
+
 class _Cotangents:
     """The sum of what has reached each variable so far."""
 
@@ -89,13 +120,16 @@ class _Cotangents:
             self._apply_patches(var)
         return self.sums.pop(var, None)
 
+    def pass_patches(self, result: Var, operand: Var, axes: tuple[int, ...]) -> None:
+        """From a transposed array to its source, if they are all that has reached it."""
+        if result in self.patches and result not in self.sums:
+            del self.patched_size[result]
+            for patch in self.patches.pop(result):
+                self.add(operand, _Transposed(patch.values, patch, axes))
+
     def _apply_patches(self, var: Var) -> None:
-        by_class: dict[type[Patch], list[Patch]] = defaultdict(list)
-        for patch in self.patches.pop(var):
-            by_class[type(patch)].append(patch)
         del self.patched_size[var]
-        for cls, patches in by_class.items():
-            self.sums[var] = cls.total(patches, var.type, self.sums.get(var))
+        self.sums[var] = _total(self.patches.pop(var), var.type, self.sums.get(var))
 
 
 def pull_back(
@@ -113,6 +147,8 @@ def pull_back(
     try:
         for primitive, operands, results, params, source in reversed(equations):
             incoming: Any
+            if primitive is transpose and type(operands[0]) is Var:
+                cotangents.pass_patches(results[0], operands[0], params["axes"])
             if primitive.multiple_results:
                 incoming = [cotangents.take(var) for var in results]
                 if all(cotangent is None for cotangent in incoming):
@@ -121,9 +157,13 @@ def pull_back(
                 continue
             if source is not None:
                 replayed_source.set(source)
-            if primitive.transpose is None:
+            if primitive.transpose is not None:
+                outgoing = primitive.transpose(incoming, *operands, **params)
+            elif isinstance(primitive, HigherOrder) and primitive.transpose_onto is not None:
+                sums = [cotangents.sums.pop(x, None) if type(x) is Var else None for x in operands]
+                outgoing = primitive.transpose_onto(sums, incoming, *operands, **params)
+            else:
                 raise nonlinear(primitive.name)
-            outgoing = primitive.transpose(incoming, *operands, **params)
             if not isinstance(primitive, Builtin):
                 outgoing = checked_cotangents(outgoing, operands, f"{primitive}'s transpose")
             for atom, cotangent in zip(operands, outgoing):

@@ -11,6 +11,7 @@ from funtensor.compiler.expressions import ZERO, Buffer, Expr, Point
 from funtensor.compiler.fusion import Fusion
 from funtensor.compiler.lowering.dispatch import lower, lowers
 from funtensor.compiler.steps import ArrayCall, Block, Branch, Loop, Part
+from funtensor.compiler.updates import chains, reads_first
 from funtensor.compiler.values import Value, View
 from funtensor.core import dtypes
 from funtensor.core.ir import Equation, Program
@@ -21,7 +22,7 @@ from funtensor.primitives import control
 class _Body:
     def __init__(self, outer: Fusion, program: Program, repeats: bool) -> None:
         self.fusion = Fusion(
-            outer.graph, program, outer.in_loop or repeats, outer if repeats else None
+            outer.graph, reads_first(program), outer.in_loop or repeats, outer if repeats else None
         )
 
     def part(self, whole: Buffer, size: int, counter: Buffer | None = None) -> Part:
@@ -105,14 +106,12 @@ def _while(
 
 
 def _passed_through(branches: Sequence[Program]) -> dict[int, int]:
-    """Results that some branch leaves as an operand was, so that the others can update in place."""
+    """Results that some branch leaves as an operand was, or nearly, and so can take its place."""
     found: dict[int, int] = {}
     for branch in branches:
-        places = {id(var): j for j, var in enumerate(branch.inputs)}
-        for k, atom in enumerate(branch.outputs):
-            j = places.get(id(atom))
-            if j is not None and atom.size > tuning.TINY_ARRAY and j not in found.values():
-                found.setdefault(k, j)
+        for k, (atom, chain) in enumerate(zip(branch.outputs, chains(branch))):
+            if chain and atom.size > tuning.TINY_ARRAY and chain.input not in found.values():
+                found.setdefault(k, chain.input)
     return found
 
 

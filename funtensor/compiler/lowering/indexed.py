@@ -7,7 +7,7 @@ from funtensor.compiler.expressions import Expr, Graph, Index, Point, affine
 from funtensor.compiler.fusion import Fusion, fold
 from funtensor.compiler.lowering.dispatch import has_arithmetic, lowers
 from funtensor.compiler.steps import COMBINERS, Store
-from funtensor.compiler.values import Value
+from funtensor.compiler.values import Value, View, permuted
 from funtensor.core.dtypes import bool_, int64
 from funtensor.core.ir import Equation
 from funtensor.core.types import Shape
@@ -54,6 +54,16 @@ def _gather(fusion: Fusion, equation: Equation, x: Value, *indices: Value, batch
     return Value(result.shape, x.dtype, element, [x, *sources], cost=6)
 
 
+def _memory_order(x: Value) -> Sequence[int]:
+    """The axes of a transposed array as they lie, so that it need not be copied to be updated."""
+    axes = range(len(x.shape))
+    if not isinstance(x, View):
+        return axes
+    order = sorted(axes, key=x.layout.stride, reverse=True)
+    turned = permuted(x, order)
+    return order if isinstance(turned, View) and turned.is_whole else axes
+
+
 @lowers(indexing.scatter)
 def _scatter(
     fusion: Fusion,
@@ -87,7 +97,10 @@ def _scatter(
         value.cost = x.cost + 3
         return value
 
-    target, (updates, *ready) = fusion.updatable(x, updates, *indices)
+    order = _memory_order(x) if fusion.in_loop else range(len(x.shape))
+    stored, (updates, *ready) = fusion.updatable(permuted(x, order), updates, *indices)
+    target = permuted(stored, [order.index(axis) for axis in range(len(order))])
+    assert isinstance(target, View)
 
     def statement(point: Point) -> Store:
         address, inside = _addressed(graph, x, ready, batch, point)

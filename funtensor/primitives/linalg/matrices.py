@@ -32,6 +32,7 @@ def stacked(name: str, *definition: Any, **rules: Any) -> Builtin:
         return primitive(*all_mapped(operands, mapped), **params)
 
     primitive = Builtin(name, *definition, batch=batch, **rules)
+    primitive.spreads_nan = True
     return primitive
 
 

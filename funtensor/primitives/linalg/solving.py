@@ -73,6 +73,7 @@ def _solver(name: str, *definition: Any, part: Any, flipped: Any, **rules: Any) 
         return broadcasting(primitive, *stacks, **params)
 
     primitive = Builtin(name, *definition, jvp=jvp, transpose=transpose, batch=batch, **rules)
+    primitive.spreads_nan = True
     return primitive
 
 
