@@ -53,9 +53,9 @@ class Expr:
 
     - "axis": the position along a loop; the axis's number.
     - "constant": the bytes of its value.
-    - "position": an int64; its Index.
+    - "position": an integer; its Index.
     - "load": an element of a buffer; (buffer, Index).
-    - "clamp": its argument, kept between 0 and a limit; that limit.
+    - "clamp": its argument if that is from 0 to a limit, and otherwise the limit; the limit.
     - "fma": `args[0] * args[1] + args[2]`.
     - "apply": a scalar rule; (primitive, its parameters as pairs).
     - "loop": a loop in each lane, started from its arguments; (LaneLoop, the most turns).
@@ -182,10 +182,10 @@ class Graph:
     def constant(self, value: Any, dtype: DType) -> Expr:
         return self.node("constant", dtype, (), np.asarray(value, dtype).tobytes())
 
-    def position(self, index: Index) -> Expr:
+    def position(self, index: Index, dtype: DType = dtypes.int64) -> Expr:
         if not index.terms:
-            return self.constant(index.offset, dtypes.int64)
-        return self.node("position", dtypes.int64, tuple([t for t, _ in index.terms]), index)
+            return self.constant(index.offset, dtype)
+        return self.node("position", dtype, tuple([t for t, _ in index.terms]), index)
 
     def load(self, buffer: Buffer, index: Index) -> Expr:
         return self.node("load", buffer.dtype, tuple([t for t, _ in index.terms]), (buffer, index))
@@ -220,7 +220,7 @@ class Graph:
             elif node.kind == "load":
                 new[node] = self.load(node.detail[0], index(node.detail[1]))
             elif node.kind == "position":
-                new[node] = self.position(index(node.detail))
+                new[node] = self.position(index(node.detail), node.dtype)
             else:
                 new[node] = self.node(node.kind, node.dtype, args, node.detail)
         return new.__getitem__, index

@@ -36,8 +36,9 @@ def _relaid(graph: Graph, block: Block, nest: Nest) -> list[Nest]:
     ]
     if not movable:
         return []
+    rows = nest.extents[0], nest.extents[0]
     vector = max(
-        plan_loops(nest, (1, 1), tuning.TYPICAL_VECTOR_BYTES, movable), key=lambda loop: loop.lanes
+        plan_loops(nest, rows, tuning.TYPICAL_VECTOR_BYTES, movable), key=lambda loop: loop.lanes
     )
     copies, replacements = [], {}
     for load in movable:

@@ -113,10 +113,14 @@ def merge_nests(graph: Graph, block: Block) -> None:
     hosts: dict[int, _Host] = {}
     latest: dict[tuple[int, ...], _Host] = {}
 
+    readers: dict[Expr, _Host] = {}  # the last nest to make each load
+
     def candidates(nest: Nest) -> Iterator[_Host]:
         earliest = max(hazards.before(nest), default=-1)
         if earliest in hosts:
             yield hosts[earliest]
+        sharing = {readers[node].time for node in nest.nodes if node in readers}
+        yield from (hosts[time] for time in sorted(sharing, reverse=True)[:2] if time > earliest)
         if nest.extents in latest and latest[nest.extents].time > earliest:
             yield latest[nest.extents]
 
@@ -128,6 +132,7 @@ def merge_nests(graph: Graph, block: Block) -> None:
                 hazards.record(step, host.time)
                 continue
             hosts[time] = latest[step.extents] = _Host(graph, step, time)
+            readers.update({x: hosts[time] for x in step.nodes if x.kind == "load" and x.axes})
         steps.append(step)
         hazards.record(step, time)
     block.steps = steps

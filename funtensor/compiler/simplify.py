@@ -22,6 +22,7 @@ from funtensor.primitives.checks import check
 from funtensor.primitives.constants import with_constants
 from funtensor.primitives.control import HigherOrder, call
 from funtensor.primitives.elementwise import Elementwise, like
+from funtensor.primitives.indexing import scatter
 from funtensor.primitives.slicing import take_slice, whole
 
 # (simplifier, *operands, **params) -> the result or results, or None to leave the equation be
@@ -31,6 +32,7 @@ REWRITES: dict[Primitive, Rewrite] = {}
 
 def rewrites(*primitives: Primitive) -> Callable[[Rewrite], Rewrite]:
     def register(rewrite: Rewrite) -> Rewrite:
+        assert REWRITES.keys().isdisjoint(primitives)
         REWRITES.update(dict.fromkeys(primitives, rewrite))
         return rewrite
 
@@ -223,9 +225,16 @@ def _one_position(simplifier: Simplifier, size: int) -> Any:
 
 
 @rewrites(shapes.reduce_sum)
-def _sum_before_broadcasting(simplifier: Simplifier, x: Array, axes: Any) -> Any:
-    made = simplifier.made_by(x, shapes.broadcast)
-    if made is None or x.size == 0 or x.dtype in dtypes.HALVES or x.type.kind != "f":
+def _sum(simplifier: Simplifier, x: Array, axes: Any) -> Any:
+    """Sum what a large array was made from, rather than the array."""
+    if x.size == 0 or x.dtype in dtypes.HALVES or x.type.kind != "f":
+        return None
+    if made := simplifier.made_by(x, arithmetic.negative):
+        total = _sum(simplifier, made[0][0], axes)
+        return None if total is None else 0 - total
+    if made := simplifier.made_by(x, scatter):
+        return _sum_of_updates(simplifier, axes, *made[0], **made[1])
+    if (made := simplifier.made_by(x, shapes.broadcast)) is None:
         return None
     (source,), places = made[0], made[1]["axes"]
     own = tuple([k for k, axis in enumerate(places) if axis in axes])
@@ -237,6 +246,27 @@ def _sum_before_broadcasting(simplifier: Simplifier, x: Array, axes: Any) -> Any
         shape=tuple([x.shape[axis] for axis in kept]),
         axes=tuple([kept.index(axis) for axis in places if axis not in axes]),
     )
+
+
+def _sum_of_updates(
+    simplifier: Simplifier,
+    axes: Any,
+    x: Array,
+    updates: Array,
+    *indices: Array,
+    batch: int,
+    combine: str,
+    unique: bool,
+) -> Any:
+    """Adding into an array and then summing over where it went, as a softmax's gradient does."""
+    if combine != "add" or axes != tuple(range(batch, batch + len(indices))):
+        return None
+    if simplifier.made_by(x, shapes.broadcast) is None:
+        return None
+    for index, n in zip(indices, x.shape[batch:]):
+        updates = elementwise.masked((index >= -n) & (index < n), updates)
+    places = tuple(range(batch, indices[0].ndim))
+    return shapes.reduce_sum(x, axes=axes) + shapes.reduce_sum(updates, axes=places)
 
 
 @rewrites(take_slice)

@@ -28,7 +28,7 @@ NEST_STORES = 12  # likewise
 BLOCK_NODES = 600  # operations in one block of scalar code
 
 # Vectors
-WIDE_ROW = 512  # elements, above which column sums accumulate in memory a row at a time
+LEAP_BYTES = 1024  # between one turn's address and the next, from which a loop waits for memory
 UNROLLED_COST = 128  # of a loop's body, up to which it may hold several vectors or turns
 INTERLEAVED_WORK = 10_000_000  # of a nest, from which even a long body takes two vectors
 TYPICAL_VECTOR_BYTES = 32  # for choices made before the target is known

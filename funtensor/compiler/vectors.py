@@ -29,9 +29,8 @@ def plan_loops(
 
     The plan assumes that the `movable` loads will be laid out to suit it.
     """
-    loops = _joined_loops(nest, rows)
-    if not loops:
-        return loops
+    if not nest.extents:
+        return []
     sizes = Counter(store.buffer.dtype.itemsize for store in nest.stores)
     for node in nest.nodes:
         if node.kind != "axis" and node.axes and node.dtype != bool_:
@@ -39,19 +38,21 @@ def plan_loops(
             sizes[min(node.dtype.itemsize, 8)] += weight * (16 if node.dtype.kind == "f" else 1)
     native = min(max(vector_bytes // max(sorted(sizes), key=sizes.__getitem__), 1), 32)
     model, plans = _Model(nest, rows[0], native, movable), []
-    for chosen in reversed(loops):
-        most = min(model.extent(chosen), 4 * native, 64) if _is_free(nest, chosen.axis) else 1
-        for lanes in (1 << k for k in range(most.bit_length())):
-            if lanes == 1 or 4 * lanes > min(native, most):
-                plan = [replace(loop, lanes=lanes) if loop is chosen else loop for loop in loops]
-                plans.append(sorted(plan, key=lambda loop: (loop.inner, loop.lanes > 1)))
+    may_accumulate = all(store.accumulates for store in nest.stores if store.reduced)
+    for inner in _inner_axes(nest)[: 2 if may_accumulate else 1]:
+        loops = _joined_loops(nest, rows, inner)
+        for chosen in reversed(loops):
+            most = min(model.extent(chosen), 4 * native, 64) if _is_free(nest, chosen.axis) else 1
+            for lanes in (1 << k for k in range(most.bit_length())):
+                if lanes == 1 or 4 * lanes > min(native, most):
+                    plan = [replace(x, lanes=lanes) if x is chosen else x for x in loops]
+                    plans.append(sorted(plan, key=lambda loop: (loop.inner, loop.lanes > 1)))
     return min(plans, key=model.cycles)
 
 
-def _joined_loops(nest: Nest, rows: tuple[int, int]) -> list[Loop]:
+def _joined_loops(nest: Nest, rows: tuple[int, int], inner: int) -> list[Loop]:
     indices = [n.index for n in nest.nodes if n.index is not None] + [s.at for s in nest.stores]
-    inner = _inner_axes(nest, all(store.accumulates for store in nest.stores if store.reduced))
-    loops = list[Loop]()
+    loops: list[Loop] = []
 
     def joins(a: int, b: int) -> bool:
         alike = all((s.reduced >> a & 1) == (s.reduced >> b & 1) for s in nest.stores)
@@ -68,26 +69,22 @@ def _joined_loops(nest: Nest, rows: tuple[int, int]) -> list[Loop]:
     return loops
 
 
-def _inner_axes(nest: Nest, may_accumulate: bool) -> int:
-    """The axes that are reduced in registers. Any other is reduced in memory, at each point."""
+def _inner_axes(nest: Nest) -> list[int]:
+    """The choices of axes to reduce in registers. Any other is reduced in memory, at each point."""
     masks = {store.reduced for store in nest.stores} - {0}
     if len(masks) != 1:
-        return max(masks, default=0) & ~1
+        return [max(masks, default=0) & ~1]
     (mask,) = masks
-    kept = nest.extents[mask.bit_length() :]
-    # Summing columns in registers walks down them, which suits neither wide rows nor maps.
-    awkward = math.prod(kept) > tuning.WIDE_ROW or not all(s.reduced for s in nest.stores)
+    are_columns = mask & (mask + 1) == 0 and nest.row == 0 and mask.bit_length() < len(nest.extents)
     short = math.prod(nest.extents[1 : mask.bit_length()]) <= tuning.CHUNK_TERMS // 8
-    leading = mask & (mask + 1) == 0 and nest.row == 0
-    return 0 if may_accumulate and leading and kept and awkward and short else mask
+    return [mask, 0] if are_columns and short else [mask]
 
 
 def terms_in_memory(nest: Nest, store: Store) -> int:
-    """How many times for each row a reduction over rows would update its total in memory."""
-    outer = store.reduced & ~_inner_axes(nest, may_accumulate=True)
-    return math.prod(n for axis, n in enumerate(nest.extents) if axis and outer >> axis & 1) * (
-        outer & 1
-    )
+    """How many times for each row a reduction over rows may update its total in memory."""
+    outer = store.reduced & ~_inner_axes(nest)[-1]
+    terms = math.prod(n for axis, n in enumerate(nest.extents) if axis and outer >> axis & 1)
+    return terms if outer & 1 else 0
 
 
 def _is_free(nest: Nest, axis: int) -> bool:
@@ -104,6 +101,7 @@ class _Model:
     def __init__(self, nest: Nest, rows: int, native: int, movable: Container[Expr]) -> None:
         self.nest, self.rows, self.native, self.movable = nest, rows, native, movable
         self.loads = [node for node in nest.nodes if node.kind == "load"]
+        self.accesses = list(nest.accesses())
         self.arithmetic = Counter[int]()  # by the axes that it varies on
         for node in nest.nodes:
             self.arithmetic[node.axes] += node.cost * (node.kind != "load")
@@ -153,6 +151,11 @@ class _Model:
             total += times(load.axes) * access(
                 load.detail[1], min(stride, 1) if load in self.movable else stride
             )
+        for buffer, writes, index in self.accesses:
+            # Going down the columns of a wide array defeats the prefetcher and the cache.
+            leap = abs(index.stride(loops[-1].axis)) * buffer.dtype.itemsize if index else 0
+            if leap >= tuning.LEAP_BYTES // (1 + 3 * writes) and buffer.nbytes > tuning.TILE_BYTES:
+                total += 3 * vectors * turns[-1]
         if accumulators:
             total = max(total, 3 * turns[-1])  # the latency of a sum
         outside = turns[sum(not loop.inner for loop in loops)]

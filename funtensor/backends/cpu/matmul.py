@@ -19,6 +19,7 @@ _PANELS_BYTES = _BAND_BYTES * _DEPTH + 16 * 64
 _STRIPS_BYTES = (_BLOCK_BYTES + 64) * (_DEPTH + 8)
 SCRATCH_BYTES = _PANELS_BYTES + _STRIPS_BYTES
 _IN_PLACE_BYTES = 16 * 1024  # an operand that spans no more is read where it is
+_CACHED_BYTES = 256 * 1024  # and this, if only a few strips will pass it
 
 
 class Matrix(NamedTuple):
@@ -266,14 +267,12 @@ def emit_matmul(
         and abs(left.column_stride) * depth > 2 * _IN_PLACE_BYTES
         and n > vectors * lanes
     )
-    if right.column_stride != 1:
-        how = "columns"
-    else:
-        how = (
-            "direct"
-            if abs(right.row_stride) * depth <= _IN_PLACE_BYTES or m <= 2 * height
-            else "rows"
-        )
+    # A copy is repaid by the strips that pass it, and hardly needed for an operand in cache.
+    span = abs(right.row_stride) * depth
+    in_place = (
+        span <= _IN_PLACE_BYTES or m <= 2 * height or (m <= 6 * height and span <= _CACHED_BYTES)
+    )
+    how = "columns" if right.column_stride != 1 else "direct" if in_place else "rows"
     name = blocks(code.module, dtype, height, vectors, "copied" if copied else "direct", how)
     code.call(
         name, None, *sizes, *left, *right, out.address, out.row_stride, int(accumulates), scratch

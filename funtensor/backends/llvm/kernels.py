@@ -49,7 +49,8 @@ def _computed(code: Code, node: Expr, values: dict[Expr, Value]) -> Value:
     if node.kind == "fma":
         return code.fma(*args)
     if node.kind == "position":  # of clamps alone
-        return sum((x * step for x, (_, step) in zip(args, node.detail.terms)), node.detail.offset)  # type: ignore[no-any-return]
+        terms = (x * step for x, (_, step) in zip(args, node.detail.terms))
+        return code.convert(sum(terms, node.detail.offset), node.dtype)
     primitive, params = node.detail
     value: Value = primitive.scalar(code, *args, **dict(params))
     if value.dtype != node.dtype:
@@ -205,7 +206,13 @@ class _Kernel:
                 values[node] = self.read(*node.detail)
             elif node.kind == "position":
                 first = self.first_row * step if (step := self.nest.row_stride(node.detail)) else 0
-                (values[node],) = code.matched(self.every_offset(node.detail) + first)
+                start = code.convert(
+                    code.matched(self.first_offset(node.detail) + first)[0], node.dtype
+                )
+                stride = node.detail.stride(self.vector.axis)
+                values[node] = (
+                    start + code.steps(self.vector.lanes, stride, node.dtype) if stride else start
+                )
             elif node.kind == "loop":
                 self.loop_results[node] = _lane_loop(
                     code, [values[x] for x in node.args], *node.detail

@@ -8,12 +8,12 @@ from funtensor.compiler.fusion import Fusion, fold
 from funtensor.compiler.lowering.dispatch import has_arithmetic, lowers
 from funtensor.compiler.steps import COMBINERS, Store
 from funtensor.compiler.values import Value, View, permuted
-from funtensor.core.dtypes import bool_, int64
+from funtensor.core.dtypes import bool_, int32, int64
 from funtensor.core.ir import Equation
 from funtensor.core.types import Shape
 from funtensor.primitives import dynamic, indexing, logic
 from funtensor.primitives.arithmetic import maximum
-from funtensor.primitives.elementwise import add, select
+from funtensor.primitives.elementwise import add, convert, select
 
 
 def _from_the_front(graph: Graph, position: Expr, size: int) -> Expr:
@@ -22,9 +22,18 @@ def _from_the_front(graph: Graph, position: Expr, size: int) -> Expr:
     return graph.apply(select, int64, behind, wrapped, position)
 
 
+def _narrowed(graph: Graph, position: Expr, size: int) -> Expr:
+    """In 32 bits, which compare twice as fast. One that is out of range stays out of range."""
+    if size >= 2**31 or position.kind == "constant":
+        return position
+    bounded = graph.position(graph.clamped(position, size))
+    return graph.apply(convert, int32, bounded, params={"dtype": int32, "weak": False})
+
+
 def _all_equal(graph: Graph, positions: Sequence[Expr], indices: Sequence[Index]) -> Expr:
     tests = [
-        graph.apply(logic.equal, bool_, p, graph.position(i)) for p, i in zip(positions, indices)
+        graph.apply(logic.equal, bool_, p, graph.position(i, p.dtype))
+        for p, i in zip(positions, indices)
     ]
     return fold(lambda a, b: graph.apply(logic.bitwise_and, bool_, a, b), tests)
 
@@ -91,6 +100,7 @@ def _scatter(
             new = new if combiner is None else graph.apply(combiner, x.dtype, old, new)
             sizes = x.shape[batch:]
             wanted = [_from_the_front(graph, i.at(one), n) for i, n in zip(sources[1:], sizes)]
+            wanted = [_narrowed(graph, position, n) for position, n in zip(wanted, sizes)]
             return graph.apply(select, x.dtype, _all_equal(graph, wanted, point[batch:]), new, old)
 
         value = Value(x.shape, x.dtype, element, [x, *sources])
