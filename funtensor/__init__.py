@@ -1,8 +1,7 @@
 """Immutable arrays with composable `grad`, `vmap` and `jit`."""
 
 import importlib
-from types import ModuleType
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from funtensor import lax, nn, numpy, ops, random, scipy, tree, tree_util
 from funtensor.core.array import Array, ArrayLike
@@ -28,6 +27,10 @@ from funtensor.transforms.jacobians import hessian, jacfwd, jacrev
 from funtensor.transforms.jit import disable_jit, eval_shape, jit, make_ir
 from funtensor.transforms.vmap import vmap
 
+if TYPE_CHECKING:
+    from funtensor import data, image, optim, per_example, privacy
+    from funtensor.storage.checkpoints import load, save
+
 __all__ = [
     "Array",
     "ArrayLike",
@@ -50,6 +53,7 @@ __all__ = [
     "get_default_float",
     "grad",
     "hessian",
+    "image",
     "jacfwd",
     "jacobian",
     "jacrev",
@@ -58,6 +62,7 @@ __all__ = [
     "lax",
     "linear_transpose",
     "linearize",
+    "load",
     "make_ir",
     "nn",
     "numpy",
@@ -68,6 +73,7 @@ __all__ = [
     "pure_callback",
     "random",
     "remat",
+    "save",
     "scipy",
     "set_default_float",
     "stop_gradient",
@@ -79,7 +85,7 @@ __all__ = [
 ]
 
 # Packages that are imported when first asked for.
-_LAZY = ("data", "optim", "per_example", "privacy")
+_LAZY = ("data", "image", "optim", "per_example", "privacy")
 _T = TypeVar("_T")
 
 ShapeDtypeStruct = ArrayType
@@ -92,7 +98,9 @@ def block_until_ready(x: _T) -> _T:
     return x
 
 
-def __getattr__(name: str) -> ModuleType:
+def __getattr__(name: str) -> Any:
+    if name in ("load", "save"):
+        return getattr(importlib.import_module("funtensor.storage.checkpoints"), name)
     if name not in _LAZY:
         raise AttributeError(f"module 'funtensor' has no attribute {name!r}")
     return importlib.import_module(f"funtensor.{name}")

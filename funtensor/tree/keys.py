@@ -54,10 +54,11 @@ def keystr(keys: Iterable[Any], *, simple: bool = False, separator: str = "") ->
     >>> keystr(path), keystr(path, simple=True, separator="/")
     ("['layers'][0].bias", 'layers/0/bias')
     """
-    return separator.join(str(_bare(key) if simple else key) for key in keys)
+    return separator.join(str(bare(key) if simple else key) for key in keys)
 
 
-def _bare(key: Any) -> Any:
+def bare(key: Any) -> Any:
+    """The index, name or dictionary key that a step holds."""
     if isinstance(key, SequenceKey | DictKey | GetAttrKey | FlattenedIndexKey):
         return getattr(key, fields(key)[0].name)
     return key

@@ -1,0 +1,1 @@
+"""Trees in files: the code behind `funtensor.save` and `funtensor.load`."""
