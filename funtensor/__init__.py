@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from funtensor import lax, nn, numpy, ops, random, scipy, tree, tree_util
 from funtensor.core.array import Array, ArrayLike
 from funtensor.core.dtypes import default_float, get_default_float, set_default_float
-from funtensor.core.errors import ConcretizationError, LeakedTracerError, ShapeError
+from funtensor.core.errors import ConcretizationError, LeakedTracerError, ShapeError, named_scope
 from funtensor.core.ir import Program, Var
 from funtensor.core.primitive import Primitive
 from funtensor.core.types import ArrayType
@@ -64,6 +64,7 @@ __all__ = [
     "linearize",
     "load",
     "make_ir",
+    "named_scope",
     "nn",
     "numpy",
     "ops",

@@ -15,8 +15,16 @@ import numpy as np
 
 from funtensor.core import dtypes
 from funtensor.core.dtypes import DType
-from funtensor.core.ir import exact_key
+from funtensor.core.ir import Equation, Var, exact_key
 from funtensor.core.primitive import Params, Primitive
+
+
+class Origin(NamedTuple):
+    """Why a buffer exists. Only `funtensor.debug` reads this."""
+
+    equation: Equation | None  # the one that was being lowered
+    var: Var | None = None  # what it holds, if not a result of that equation
+    reason: str = ""
 
 
 class Buffer:
@@ -25,8 +33,8 @@ class Buffer:
     Buffers that were found able to share memory form a class, whose `root` stands for them all.
     """
 
-    def __init__(self, size: int, dtype: DType) -> None:
-        self.size, self.dtype = size, dtype
+    def __init__(self, size: int, dtype: DType, origin: Origin | None = None) -> None:
+        self.size, self.dtype, self.origin = size, dtype, origin
         self.alias: Buffer | None = None
         self.updated = False  # some elements are written more than once
         self.unrolled = False  # its last axis is written by separate statements

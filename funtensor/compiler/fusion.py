@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from funtensor.compiler import tuning
-from funtensor.compiler.expressions import AXES, ZERO, Buffer, Expr, Graph, Index, Point, of
+from funtensor.compiler.expressions import AXES, ZERO, Buffer, Expr, Graph, Index, Origin, Point, of
 from funtensor.compiler.steps import Block, Nest, Store
 from funtensor.compiler.values import Value, View
 from funtensor.core.concrete import Concrete
@@ -20,6 +20,8 @@ from funtensor.core.primitive import Primitive
 from funtensor.core.types import Shape
 
 Statement = Callable[[Point], Store]
+
+_NEEDED = "{} needs it laid out in memory"  # in a reason, {} is the primitive being lowered
 
 
 class Fusion:
@@ -31,6 +33,7 @@ class Fusion:
         self.graph, self.program, self.in_loop = graph, program, in_loop
         self.outside_loop = outside_loop  # if the program is the body of a loop
         self.block = Block()
+        self.equation: Equation | None = None  # the one that is being lowered
         self.values: dict[Var, Value] = {}
         self.users: dict[Var, list[Equation | None]] = defaultdict(list)  # None: it is returned
         for user, atoms in [*[(e, e.inputs) for e in program.equations], (None, program.outputs)]:
@@ -52,10 +55,13 @@ class Fusion:
     def define(self, var: Var, value: Value) -> None:
         users = self.users[var]
         shared = len({id(user) for user in users}) > 1
-        if value.depth > tuning.DEPTH or (shared and value.cost > tuning.RECOMPUTE_COST):
-            value = self.in_memory(value)
-        elif shared and None in users:
-            value = self.in_memory(value) if value.reads else value
+        value.var = value.var or var
+        if value.depth > tuning.DEPTH:
+            value = self.in_memory(value, "it ends a long chain of operations")
+        elif shared and value.cost > tuning.RECOMPUTE_COST:
+            value = self.in_memory(value, "it has several uses, and costs more to compute again")
+        elif shared and None in users and value.reads:
+            value = self.in_memory(value, "it is a result")
         if len(users) > 1:
             value.factors = None
         self.values[var] = value
@@ -69,13 +75,14 @@ class Fusion:
     # Memory
 
     def fresh(self, shape: Shape, dtype: DType) -> View:
-        buffer = Buffer(math.prod(shape), dtype)
+        buffer = Buffer(math.prod(shape), dtype, Origin(self.equation))
         self.block.owned.add(buffer)
         return View(self.graph, buffer, shape)
 
-    def copied(self, value: Value) -> View:
+    def copied(self, value: Value, reason: str = _NEEDED) -> View:
         """The value in a new buffer."""
         target = self.fresh(value.shape, value.dtype)
+        target.buffer.origin = Origin(self.equation, value.var, reason)
         self.write(target, value)
         return target
 
@@ -100,8 +107,8 @@ class Fusion:
             return self.outside_loop.rearranged(value)
         return self.copied(value)
 
-    def in_memory(self, value: Value) -> View:
-        return value if isinstance(value, View) else self.copied(value)
+    def in_memory(self, value: Value, reason: str = _NEEDED) -> View:
+        return value if isinstance(value, View) else self.copied(value, reason)
 
     def contiguous(self, value: Value) -> View:
         return value if isinstance(value, View) and value.is_whole else self.copied(value)
@@ -109,7 +116,9 @@ class Fusion:
     def reusable(self, value: Value, reads: int) -> Value:
         """The value, made cheap if it is to be read more often than it has elements."""
         limit = tuning.BROADCAST_COST if value.size > 1 else tuning.SCALAR_COST
-        return self.in_memory(value) if reads > value.size and value.cost > limit else value
+        if reads > value.size and value.cost > limit:
+            return self.in_memory(value, "{} reads each element many times")
+        return value
 
     def is_tiny(self, size: int) -> bool:
         return size <= (tuning.TINY_ARRAY if self.in_loop else 1)
@@ -130,7 +139,7 @@ class Fusion:
         for var in self.readers.pop(value.buffer, ()) if isinstance(value, View) else ():
             if self.pending.get(var) and waits(self.values[var]):
                 self.values[var] = self.copied(self.values[var])
-        target = self.copied(value)
+        target = self.copied(value, "{} updates it in place")
         target.buffer.updated = True
         return target, ready
 
@@ -140,7 +149,7 @@ class Fusion:
         def is_settled(x: Value) -> bool:
             return isinstance(x, View) and x.is_whole and self.block.may_move(x.buffer)
 
-        settled = [x if is_settled(x) else self.copied(x) for x in values]
+        settled = [x if is_settled(x) else self.copied(x, "it is a result") for x in values]
         for target, value in zip(targets, settled):
             self.write(View(self.graph, target, value.shape), value)
 

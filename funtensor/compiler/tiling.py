@@ -115,7 +115,7 @@ def _split_reductions(graph: Graph, block: Block, group: Group, step: Tileable) 
             return target, at
         line = ALIGNMENT // target.dtype.itemsize
         spacing = -(-math.prod(shape) // line) * line
-        buffer = Buffer(group.chunks * spacing, target.dtype)
+        buffer = Buffer(group.chunks * spacing, target.dtype, target.origin)
         block.owned.add(buffer)
         group.partials[buffer] = combine
         loops = tuple([of(axis) for axis in AXES[: len(kept) + 1]])

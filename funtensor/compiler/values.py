@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from funtensor.compiler import tuning
 from funtensor.compiler.expressions import AXES, ZERO, Buffer, Expr, Graph, Index, Point, affine, of
 from funtensor.core.dtypes import DType
+from funtensor.core.ir import Var
 from funtensor.core.types import Shape
 from funtensor.primitives.slicing import Window
 
@@ -33,6 +34,7 @@ class Value:
         self.depth: int = 1 + max((source.depth for source in sources), default=0)
         self.reads: frozenset[Buffer] = frozenset().union(*[source.reads for source in sources])
         self.factors: tuple[Value, Value] | None = None  # if it is a product with a single use
+        self.var: Var | None = None  # the first that was defined as it
         self._known: dict[Point, Expr] = {}
 
     def at(self, point: Point) -> Expr:

@@ -32,7 +32,7 @@ class Staging(Trace):
 
     def __init__(self, name: str) -> None:
         super().__init__(name)
-        self.staged = True
+        self.staged = self.keeps_lines = True
         self.equations: list[Equation] = []
         self.captured: dict[Var, Array] = {}
         self._captures: dict[Hashable, Var] = {}

@@ -28,6 +28,7 @@ class Trace:
         self.name = name
         self.parent: Trace = current.get()
         self.staged: bool = self.parent.staged  # whether what is done here ends up in a program
+        self.keeps_lines: bool = self.parent.keeps_lines  # whether a tape notes them, at a cost
         self.source = user_source()
         self.alive = False
 
@@ -50,6 +51,7 @@ class Evaluation(Trace):
 
     def __init__(self) -> None:
         self.name, self.staged, self.alive = "evaluation", False, True
+        self.keeps_lines = False
 
     def apply(self, primitive: Primitive, operands: Sequence[Any], params: Params) -> Any:
         key: tuple[Any, ...]

@@ -32,7 +32,7 @@ def _subscript(shape: Shape, starts: Sequence[NDArray], sizes: Shape) -> tuple[A
     return (*[slice(first, first + size) for first, size in zip(firsts, sizes)], ...)
 
 
-def _indices(shape: Shape, starts: Sequence[Array], sizes: Shape) -> list[Array]:
+def window_indices(shape: Shape, starts: Sequence[Array], sizes: Shape) -> list[Array]:
     """The same window as indices of its leading axes. Starts may share a batch axis."""
     count = max((axis + 1 for axis, n in enumerate(shape) if sizes[axis] < n), default=1)
     batch = max(start.shape for start in starts)
@@ -55,7 +55,7 @@ def _slice_type(x: ArrayType, *starts: ArrayType, sizes: Shape) -> ArrayType:
 def _slice_transpose(cotangent: Array, x: Var, *starts: Array, sizes: Shape) -> list[Any]:
     if sizes == x.shape:
         return [cotangent, *[None] * len(starts)]
-    indices = _indices(x.shape, starts, sizes)
+    indices = window_indices(x.shape, starts, sizes)
     patch = gather.transpose(cotangent, x, *indices, batch=0)[0]  # type: ignore[misc]
     return [patch, *[None] * len(starts)]
 
@@ -65,7 +65,7 @@ def _slice_batch(operands: Sequence[Array], mapped: Sequence[bool], sizes: Shape
     if not any(mapped[1:]):
         return dynamic_slice(x, literal(0, dtypes.int64), *starts, sizes=(x.shape[0], *sizes))
     batch = int(mapped[0])
-    return gather(x, *_indices(x.shape[batch:], starts, sizes), batch=batch)
+    return gather(x, *window_indices(x.shape[batch:], starts, sizes), batch=batch)
 
 
 # dynamic_slice(x, *starts, sizes)
@@ -108,7 +108,7 @@ def _update_batch(operands: Sequence[Array], mapped: Sequence[bool]) -> Array:
     (x, update), starts = all_mapped(operands, mapped)[:2], operands[2:]
     if not any(mapped[2:]):
         return dynamic_update_slice(x, update, literal(0, dtypes.int64), *starts)
-    indices = _indices(x.shape[1:], starts, update.shape[1:])
+    indices = window_indices(x.shape[1:], starts, update.shape[1:])
     return scatter(x, update, *indices, batch=1, combine="set", unique=True)
 
 

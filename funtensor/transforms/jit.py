@@ -2,29 +2,32 @@
 
 import functools
 import types
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, Generic, ParamSpec, TypeVar, overload
+from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, overload
 
 from funtensor.backends import BACKENDS, compiled
 from funtensor.core.array import Array
 from funtensor.core.cache import Cache
 from funtensor.core.concrete import Concrete
-from funtensor.core.errors import located
+from funtensor.core.errors import Source, located, user_source, within
 from funtensor.core.ir import Program
+from funtensor.core.masks import merged
 from funtensor.core.trace import EVALUATION, current
 from funtensor.transforms.arguments import Call, Names, Numbers, Selection, Traced
 from funtensor.transforms.boundary import require_callable
 from funtensor.transforms.call import apply_program
 from funtensor.transforms.shortcut import MISS, Shortcut, make_shortcut
+from funtensor.tree import Structure
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 _SIGNATURES = 256  # traces kept for each function
 _SHORTCUTS = 4  # recent signatures that get the quick way in
-
+_HISTORY = 16  # recent traces that `debug.retraces` can explain
 
 _disabled = ContextVar("jit_disabled", default=False)
 jit_is_disabled = _disabled.get
@@ -40,6 +43,15 @@ def disable_jit(disable: bool = True) -> Iterator[None]:
         _disabled.reset(token)
 
 
+class Signature(NamedTuple):
+    """What a function was traced for, and where."""
+
+    structure: Structure  # of (args, kwargs)
+    leaves: Sequence[Any]  # the type of each array, and the value of each static argument
+    key: Hashable
+    source: Source
+
+
 class Jitted(Generic[P, R]):
     """A function that is traced and compiled for each signature that it is called with."""
 
@@ -48,6 +60,7 @@ class Jitted(Generic[P, R]):
     ) -> None:
         functools.update_wrapper(self, fun, updated=())
         self._fun, self._static, self._donated, self._backend = fun, static, donated, backend
+        self.history: deque[Signature] = deque(maxlen=_HISTORY)
         self.clear_cache()
 
     def clear_cache(self) -> None:
@@ -79,7 +92,7 @@ class Jitted(Generic[P, R]):
         key = call.key(arrays)
         traced = self._traces.get(key)
         if traced is None:
-            traced = call.trace([x.type for x in arrays], "jit")
+            traced = self._trace(call, arrays, key)
             if all(isinstance(x, Concrete) for x in traced.captured):
                 self._traces.put(key, traced)
         operands = [*traced.captured, *arrays]
@@ -93,6 +106,13 @@ class Jitted(Generic[P, R]):
             results = compiled(traced.program, self._backend)(*operands, donated=donated)
             self._add_shortcut(call, traced, donated)
         return traced.result.unflatten(results)
+
+    def _trace(self, call: Call, arrays: Sequence[Array], key: Hashable) -> Traced:
+        input_types = [x.type for x in arrays]
+        leaves = merged(call.is_static, call.statics, input_types)
+        self.history.append(Signature(call.structure, leaves, key, user_source()))
+        with within(()):  # a trace outlives the named scope of the call that made it
+            return call.trace(input_types, "jit")
 
     def _add_shortcut(self, call: Call, traced: Traced, donated: Sequence[int]) -> None:
         kinds = tuple(map(type, call.leaves))

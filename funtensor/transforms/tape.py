@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from funtensor.core.array import Array
-from funtensor.core.errors import located, replayed_source, user_source
+from funtensor.core.errors import Source, located, replayed_source, user_source
 from funtensor.core.ir import Atom, Equation, Var
 from funtensor.core.primitive import Builtin, Params, Primitive
 from funtensor.core.trace import Trace, Tracer
@@ -51,7 +51,7 @@ class Tape(Trace):
         inputs = [x.variable if type(x) is Linear and x.owner is self else x for x in operands]
         types = primitive.prepare([x.type for x in operands], params)[0]
         outputs = [Var(t) for t in types] if primitive.multiple_results else [Var(types)]
-        source = user_source() if self.staged else None
+        source = user_source() if self.keeps_lines else None
         self.equations.append(Equation(primitive, inputs, outputs, params, source))
         if primitive.multiple_results:
             return [Linear(self, var) for var in outputs]
@@ -156,7 +156,7 @@ def pull_back(
             elif (incoming := cotangents.take(results[0])) is None:
                 continue
             if source is not None:
-                replayed_source.set(source)
+                replayed_source.set(Source(*source[:3], backward=True))
             if primitive.transpose is not None:
                 outgoing = primitive.transpose(incoming, *operands, **params)
             elif isinstance(primitive, HigherOrder) and primitive.transpose_onto is not None:

@@ -5,6 +5,7 @@ It takes the frame, and returns false if a Python exception is set.
 
 import math
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 from funtensor.backends.cpu import frame, threads
 from funtensor.backends.cpu.machine import VECTOR_BYTES, routine
@@ -88,6 +89,10 @@ class Driver:
         body.run(steps)
         return self.module.define(body.code, body.code.constant(True, bool_), name)
 
+    def around(self, body: "_Body", step: Step) -> AbstractContextManager[None]:
+        """Encloses the code of each kernel, array call and loop of scalars, for a profile."""
+        return nullcontext()
+
 
 class _Body:
     """One function of the driver."""
@@ -154,7 +159,8 @@ class _Body:
 
         move(outwards=False)
         self.on_stack, self.fuel, code.module.inlines = dict(zip(state, copies)), copies[-1], True
-        self.turns(step)
+        with self.driver.around(self, step):
+            self.turns(step)
         self.on_stack, self.fuel = {}, homes[-1][0]
         move(outwards=True)
 
@@ -222,7 +228,7 @@ class _Body:
             needed = (
                 code.call("memchr", POINTER, self.address(step.unless), zero, step.unless.size) != 0
             )
-        with code.when(needed, rare=step.unless is not None):
+        with code.when(needed, rare=step.unless is not None), self.driver.around(self, step):
             buffers = [*step.operands, *step.results]
             addresses = code.variable(POINTER, len(buffers) or 1)
             for slot, buffer in enumerate(buffers):
@@ -309,28 +315,28 @@ class _Chunk:
                 self.code.call(code.module.define(code), None, self.body.frame, *place)
             return
         for step in steps:
-            if isinstance(step, Nest):
-                name, pointers = emit_nest(
-                    self.code.module, step, self.group.tile_rows, VECTOR_BYTES
-                )
-                self.code.call(
-                    name,
-                    None,
-                    self.first,
-                    self.rows,
-                    *map(self.address, pointers),
-                    inline=bool(self.body.on_stack),
-                )
-            elif isinstance(step, Matmul):
-                self.matmul(step)
-            elif isinstance(step, Walk):
-                row = math.prod(step.extents[1:])
-                addresses = [
-                    self.address(Pointer(b, row, 0)) for b in (*step.sources, *step.targets)
-                ]
-                self.code.call(
-                    emit_walk(self.code.module, step, VECTOR_BYTES), None, self.rows, *addresses
-                )
+            with self.body.driver.around(self.body, step):
+                self.kernel(step)
+
+    def kernel(self, step: Tileable) -> None:
+        if isinstance(step, Nest):
+            name, pointers = emit_nest(self.code.module, step, self.group.tile_rows, VECTOR_BYTES)
+            self.code.call(
+                name,
+                None,
+                self.first,
+                self.rows,
+                *map(self.address, pointers),
+                inline=bool(self.body.on_stack),
+            )
+        elif isinstance(step, Matmul):
+            self.matmul(step)
+        elif isinstance(step, Walk):
+            row = math.prod(step.extents[1:])
+            addresses = [self.address(Pointer(b, row, 0)) for b in (*step.sources, *step.targets)]
+            self.code.call(
+                emit_walk(self.code.module, step, VECTOR_BYTES), None, self.rows, *addresses
+            )
 
     def address(self, pointer: Pointer) -> Value:
         (buffer, row_stride, offset), group = pointer, self.group

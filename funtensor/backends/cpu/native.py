@@ -12,7 +12,7 @@ from funtensor.backends.cpu.driver import Driver
 from funtensor.backends.cpu.machine import link
 from funtensor.backends.executable import Executable
 from funtensor.compiler.donation import deadlines, hosts
-from funtensor.compiler.schedule import schedule
+from funtensor.compiler.schedule import Schedule, schedule
 from funtensor.compiler.steps import ArrayCall, Tileable
 from funtensor.core.concrete import Concrete, NDArray, quiet
 from funtensor.core.errors import replayed_source
@@ -25,10 +25,15 @@ _LONG_WORK = 200_000  # below this, releasing the GIL costs more than other thre
 
 
 class Native(Executable):
-    def __init__(self, program: Program, output_types: Sequence[ArrayType]) -> None:
+    def __init__(
+        self,
+        program: Program,
+        output_types: Sequence[ArrayType],
+        write: Callable[[Schedule], Driver] = Driver,
+    ) -> None:
         super().__init__(program, output_types)
         plan = schedule(program)
-        driver = Driver(plan)
+        driver = write(plan)
         main, loaded = link(driver.module, "main")
         steps = list(plan.steps())
         work = sum(step.work for step in steps if isinstance(step, Tileable))

@@ -39,6 +39,7 @@ def lower(fusion: Fusion, inputs: Sequence[Value]) -> list[Value]:
     for var, value in zip(fusion.program.inputs, inputs, strict=True):
         fusion.define(var, value)
     for equation in fusion.program.equations:
+        fusion.equation = equation
         operands = [fusion.read(atom) for atom in equation.inputs]
         if not equation.effectful and all(var.size == 0 for var in equation.outputs):
             results: Any = [fusion.constant(0, var.shape, var.dtype) for var in equation.outputs]
