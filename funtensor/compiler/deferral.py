@@ -14,7 +14,8 @@ from funtensor.core.ir import Atom, Equation, Program, Var
 from funtensor.primitives.contraction import contract, spec_of, terms
 from funtensor.primitives.elementwise import add
 from funtensor.primitives.indexing import scatter
-from funtensor.primitives.shapes import moved
+from funtensor.primitives.rules import shifted
+from funtensor.primitives.shapes import moved, reduce_sum
 
 
 def stacked_operands(equation: Equation) -> Sequence[Atom]:
@@ -28,6 +29,7 @@ def deferrable(body: Program, consts: int, carries: int) -> dict[int, list[Equat
     single = {e.outputs[0]: e for e in body.equations if e.outputs and uses[e.outputs[0]] == 1}
     rows = set(body.inputs[consts + carries :])
     row_size, found = sum(x.size for x in rows), {}
+    sums: dict[int, list[Equation]] = {}
     for k, output in enumerate(body.outputs):
         parts: list[Equation] = []
         others: list[Atom] = []
@@ -38,7 +40,7 @@ def deferrable(body: Program, consts: int, carries: int) -> dict[int, list[Equat
                 others.append(atom)
             elif made.primitive is add:
                 pending += made.inputs
-            elif made.primitive is contract:
+            elif made.primitive is contract or (made.primitive is reduce_sum and k < carries):
                 parts.append(made)
             elif (
                 made.primitive is scatter
@@ -57,9 +59,16 @@ def deferrable(body: Program, consts: int, carries: int) -> dict[int, list[Equat
             pays = pays and kept <= min(2 * row_size, output.size)
         else:
             pays = not others and kept * tuning.FACTORED_GAIN <= output.size
-        if parts and pays and output.size > tuning.TINY_REDUCTION:
+        if parts and all(part.primitive is reduce_sum for part in parts):
+            if len(others) == 1 and others[0] is old and uses[old] == 1:
+                sums[k] = parts
+        elif parts and pays and output.size > tuning.TINY_REDUCTION:
             found[k] = parts
-    return found
+    # A bias's gradient sums what is being kept anyway. Left inside, it would tie the rows together.
+    kept_anyway = {id(x) for parts in found.values() for e in parts for x in stacked_operands(e)}
+    return found | {
+        k: parts for k, parts in sums.items() if all(id(e.inputs[0]) in kept_anyway for e in parts)
+    }
 
 
 def completed(start: Array | None, parts: Sequence[Equation], stacks: Iterator[Array]) -> Array:
@@ -71,6 +80,9 @@ def completed(start: Array | None, parts: Sequence[Equation], stacks: Iterator[A
             assert total is not None
             turns_inside = [moved(x, 0, part.params["batch"]) for x in operands]
             total = scatter(total, *turns_inside, **part.params | {"unique": False})
+        elif part.primitive is reduce_sum:
+            assert total is not None
+            total = add(total, reduce_sum(*operands, axes=(0, *shifted(part.params["axes"]))))
         else:
             left, right, result = terms(part.params["spec"])
             spec = spec_of("#" + left, "#" + right, "#" * (start is None) + result)

@@ -159,13 +159,14 @@ class Fusion:
         """Store a value in a view, or with `combine` fold it into what is there."""
         assert isinstance(target, View)
         buffer, accumulates = target.buffer, combine is not None
+        is_copy = target.is_whole and isinstance(value, View) and value.is_whole and not accumulates
         nest = self.loop(
             target.shape,
             lambda p: Store(buffer, target.offset(p), value.at(p), combine, 0, accumulates),
+            looped=range(len(target.shape)) if is_copy and target.size > tuning.TINY_ARRAY else (),
         )
-        plain = nest and nest.extents and target.is_whole and not accumulates
-        if nest and plain and isinstance(value, View) and value.is_whole:
-            nest.copies = value.buffer, buffer
+        if nest and nest.extents and is_copy and isinstance(value, View):
+            nest.copies, buffer.unrolled = (value.buffer, buffer), value.buffer.unrolled
 
     def reduce(self, value: Value, axes: Sequence[int], combine: Primitive, target: View) -> None:
         """`target` has the axes of `value` that are not among `axes`."""

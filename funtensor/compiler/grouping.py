@@ -10,13 +10,14 @@ from collections import defaultdict
 from funtensor.compiler import tuning
 from funtensor.compiler.expressions import Buffer, Graph, Index
 from funtensor.compiler.merging import Hazards
-from funtensor.compiler.steps import Block, Matmul, Nest, Step, Tileable
+from funtensor.compiler.steps import Block, Loop, Matmul, Nest, Step, Tileable
 from funtensor.compiler.tiling import tiled
 
 Rows = dict[Buffer, tuple[bool, bool]]  # for each buffer: is it written, is it used row by row
 
 
-def group_steps(graph: Graph, block: Block) -> None:
+def group_steps(graph: Graph, block: Block, around: Step | None = None) -> None:
+    """`around` is the step that the block belongs to."""
     steps = block.steps
     for step in steps:
         if isinstance(step, Nest):
@@ -24,6 +25,13 @@ def group_steps(graph: Graph, block: Block) -> None:
         elif isinstance(step, Matmul):
             _choose_matmul_rows(step)
     uses = [_uses(step) for step in steps]
+    if isinstance(around, Loop) and around.turns and _rows_never_meet(steps, uses):
+        tileable = [step for step in steps if isinstance(step, Tileable)]
+        work = sum(step.work for step in tileable)
+        around.burst = min(len(around.turns), max(tuning.BURST_WORK // work, 1))
+        local = {buffer for found in uses for buffer in found if block.may_move(buffer)}
+        block.steps = tiled(graph, block, tileable, local, around.burst)
+        return
     hazards = Hazards()
     needs: list[dict[int, bool]] = []  # the steps that each follows, and whether row by row
     for time, step in enumerate(steps):
@@ -41,6 +49,14 @@ def group_steps(graph: Graph, block: Block) -> None:
         tileable = [step for t in times if isinstance(step := steps[t], Tileable)]
         local = {b for t in times for b in uses[t] if b in private and block.may_move(b)}
         block.steps += tiled(graph, block, tileable, local) if tileable else [steps[times[0]]]
+
+
+def _rows_never_meet(steps: list[Step], uses: list[Rows]) -> bool:
+    """Whether each row of all that is written depends on no other, at this turn or a later one."""
+    rows = {step.rows if isinstance(step, Tileable) else 1 for step in steps}
+    written = {buffer for found in uses for buffer, (writes, _) in found.items() if writes}
+    apart = all(by_row for found in uses for b, (_, by_row) in found.items() if b in written)
+    return apart and len(rows) == 1 and rows != {1} and len(steps) <= tuning.STEPS_PER_FUNCTION
 
 
 def _shares_evenly(rows: int) -> bool:

@@ -44,12 +44,12 @@ def schedule(program: Program) -> Schedule:
     return Schedule(inputs, outputs, fusion.block, Memory(fusion.block))
 
 
-def _optimise(graph: Graph, block: Block) -> None:
+def _optimise(graph: Graph, block: Block, around: Step | None = None) -> None:
     drop_copies(block)
     merge_nests(graph, block)
     drop_dead_stores(block)
     relay_operands(graph, block)
-    group_steps(graph, block)
+    group_steps(graph, block, around)
     for step in block.steps:
         for inner in step.blocks():
-            _optimise(graph, inner)
+            _optimise(graph, inner, step)

@@ -292,6 +292,9 @@ class Loop(Step):
     control: Buffer
     turns: range | None = None
     test: Block | None = None
+    # Above 1, the body is one group whose rows never meet. So each tile takes this many turns by
+    # itself, and `control` holds only the number of the first.
+    burst: int = 1
 
     def blocks(self) -> Sequence[Block]:
         return [self.body] if self.test is None else [self.test, self.body]

@@ -13,11 +13,16 @@ from funtensor.core.primitive import Primitive
 from funtensor.primitives.elementwise import add
 
 
-def tiled(graph: Graph, block: Block, steps: list[Tileable], local: set[Buffer]) -> list[Step]:
-    """The group of these steps, and after it those that finish its reductions over rows."""
+def tiled(
+    graph: Graph, block: Block, steps: list[Tileable], local: set[Buffer], turns: int = 1
+) -> list[Step]:
+    """The group of these steps, and after it those that finish its reductions over rows.
+
+    Each time that it runs, a tile goes through the steps `turns` times.
+    """
     group = Group(steps, steps[0].rows, local=local)
     if group.rows > 1:
-        _cut(group)
+        _cut(group, turns)
     if group.tiles == 1:
         group.local = set()
     finishing = [nest for step in steps for nest in _split_reductions(graph, block, group, step)]
@@ -61,14 +66,16 @@ def _terms_in_a_row(step: Tileable) -> int:
     return max(terms_in_memory(step, store) for store in step.stores)
 
 
-def _cut(group: Group) -> None:
+def _cut(group: Group, turns: int) -> None:
     steps, rows, cores = group.steps, group.rows, tuning.CORES
-    work = sum(step.work for step in steps)
+    work = turns * sum(step.work for step in steps)
     group.parallel = cores > 1 and work >= tuning.PARALLEL_WORK
     # Not everything that a long group makes is alive at once.
     alive = min(sum(b.nbytes // rows for b in group.local), 4 * max(map(_row_bytes, steps)))
     row_bytes = max(alive, *map(_row_bytes, steps), 1)
-    wanted = max(tuning.TILE_BYTES // row_bytes, *map(_least_rows, steps))
+    wanted = max(
+        tuning.TILE_BYTES // (row_bytes if turns == 1 else 8 * row_bytes), *map(_least_rows, steps)
+    )
     summed = [buffer for step in steps for buffer in _row_reductions(step)]
     wanted = min(wanted, max(tuning.TILE_LIMIT // row_bytes, 1))
     terms = max(map(_terms_in_a_row, steps))

@@ -14,6 +14,7 @@ from funtensor.backends.cpu.registers import register_state
 from funtensor.backends.llvm.code import POINTER, Code, Module, Number, Value
 from funtensor.backends.llvm.kernels import Pointer, emit_nest
 from funtensor.backends.llvm.walks import emit_walk
+from funtensor.compiler import tuning
 from funtensor.compiler.expressions import Buffer
 from funtensor.compiler.schedule import Schedule
 from funtensor.compiler.steps import (
@@ -33,7 +34,6 @@ from funtensor.compiler.steps import (
 )
 from funtensor.core.dtypes import bool_, int32, int64
 
-_STEPS_PER_FUNCTION = 48  # LLVM's time grows faster than a function's length
 _TURN_WORK = 30  # what a turn of a loop counts for, apart from its kernels
 
 
@@ -64,6 +64,11 @@ def call_python(module: Module, name: str) -> None:
         code.call("Py_DecRef", None, packed)
         code.call("Py_DecRef", None, result)
     module.define(code, result != 0, name)
+
+
+def _counter(loop: Loop, number: Number) -> Number:
+    assert loop.turns is not None
+    return number * loop.turns.step + loop.turns.start
 
 
 class Driver:
@@ -128,9 +133,9 @@ class _Body:
     # Steps
 
     def run(self, steps: Sequence[Step]) -> None:
-        if len(steps) > _STEPS_PER_FUNCTION:
-            for start in range(0, len(steps), _STEPS_PER_FUNCTION):
-                part = self.driver.function(steps[start : start + _STEPS_PER_FUNCTION])
+        if len(steps) > tuning.STEPS_PER_FUNCTION:
+            for start in range(0, len(steps), tuning.STEPS_PER_FUNCTION):
+                part = self.driver.function(steps[start : start + tuning.STEPS_PER_FUNCTION])
                 self.stop_unless(self.code.call(part, bool_, self.frame))
             return
         for step in steps:
@@ -175,17 +180,20 @@ class _Body:
         )
 
         def turn() -> None:
-            self.run(step.body.steps)
-            fuel = code.load(self.fuel, int64) - min(work, frame.FULL_TANK)
+            if step.burst > 1:
+                self.group(step.body.steps[0], step)  # type: ignore[arg-type]
+            else:
+                self.run(step.body.steps)
+            fuel = code.load(self.fuel, int64) - min(work * step.burst, tuning.BURST_WORK)
             code.store(self.fuel, fuel)
             with code.when(fuel <= 0, rare=True):
-                code.store(self.fuel, code.constant(frame.FULL_TANK, int64))
+                code.store(self.fuel, code.constant(tuning.BURST_WORK, int64))
                 self.stop_unless(code.call(handle_signals(code.module), bool_))
 
         def counted(i: Number) -> None:
-            assert step.turns is not None
             code.store(
-                self.address(step.control), *code.matched(i * step.turns.step + step.turns.start)
+                self.address(step.control),
+                *code.matched(i if step.burst > 1 else _counter(step, i)),
             )
             turn()
 
@@ -200,7 +208,7 @@ class _Body:
         if step.turns is None:
             code.do_while(tested)
         else:
-            code.each(len(step.turns), counted)
+            code.each(len(step.turns), counted, step=step.burst)
 
     def branch(self, step: Branch) -> None:
         *others, last = step.branches
@@ -242,13 +250,13 @@ class _Body:
             self.driver.array_calls.append(step)
             self.stop_unless(code.call(call_python(code.module), bool_, self.frame, *arguments))
 
-    def group(self, group: Group) -> None:
-        if group.tiles == 1 and (len(group.steps) <= 4 or self.on_stack):
+    def group(self, group: Group, loop: Loop | None = None) -> None:
+        if loop is None and group.tiles == 1 and (len(group.steps) <= 4 or self.on_stack):
             _Chunk(self, group, 0).run()
             return
         module = self.code.module
         code = Code(module, POINTER, int64, int64)
-        _Chunk(_Body(self.driver, code, code.parameters[2]), group, code.parameters[1]).run()
+        _Chunk(_Body(self.driver, code, code.parameters[2]), group, code.parameters[1], loop).run()
         task = module.define(code)
         if group.parallel and group.chunks > 1 and threads.THREADS > 1:
             function = Value(self.code, f"@{task}", POINTER)
@@ -260,7 +268,8 @@ class _Body:
 class _Chunk:
     """The tiles of one task."""
 
-    def __init__(self, body: _Body, group: Group, number: Number) -> None:
+    def __init__(self, body: _Body, group: Group, number: Number, loop: Loop | None = None) -> None:
+        self.loop = loop  # whose turns each tile takes by itself
         self.body, self.code, self.group, self.number = body, body.code, group, number
         self.first: Number = 0
         self.rows: Number = group.rows
@@ -277,7 +286,7 @@ class _Chunk:
             else:
                 self.fill(start, code.constant(value, buffer.dtype), count)
         if group.tiles == 1:
-            self.steps(group.steps)
+            self.turns()
         else:
             first, last = (self.share(self.number + k, group.tiles, group.chunks) for k in (0, 1))
             code.each(last, self.tile, start=first)
@@ -301,16 +310,30 @@ class _Chunk:
         self.rows = most
         if fewest != most:
             self.rows = self.code.select(number == group.tiles - 1, group.rows, end) - self.first
-        self.steps(group.steps)
+        self.turns()
+
+    def turns(self) -> None:
+        code, loop = self.code, self.loop
+        if loop is None or loop.turns is None:
+            self.steps(self.group.steps)
+            return
+        first = code.load(self.body.address(loop.control), int64)
+        counter = self.body.on_stack[loop.control.root] = code.variable(int64)
+
+        def turn(i: Value) -> None:
+            code.store(counter, *code.matched(_counter(loop, i)))
+            self.steps(self.group.steps)
+
+        code.each(code.least(first + loop.burst, len(loop.turns)), turn, start=first)
 
     def steps(self, steps: Sequence[Tileable]) -> None:
-        if len(steps) > _STEPS_PER_FUNCTION:
-            for start in range(0, len(steps), _STEPS_PER_FUNCTION):
+        if len(steps) > tuning.STEPS_PER_FUNCTION:
+            for start in range(0, len(steps), tuning.STEPS_PER_FUNCTION):
                 code = Code(self.code.module, POINTER, *[int64] * 4)
                 _, thread, number, first, rows = code.parameters
                 part = _Chunk(_Body(self.body.driver, code, thread), self.group, number)
                 part.first, part.rows = first, rows
-                part.steps(steps[start : start + _STEPS_PER_FUNCTION])
+                part.steps(steps[start : start + tuning.STEPS_PER_FUNCTION])
                 place = self.body.thread, self.number, self.first, self.rows
                 self.code.call(code.module.define(code), None, self.body.frame, *place)
             return
@@ -327,7 +350,7 @@ class _Chunk:
                 self.first,
                 self.rows,
                 *map(self.address, pointers),
-                inline=bool(self.body.on_stack),
+                inline=bool(self.body.on_stack) and not step.extents,
             )
         elif isinstance(step, Matmul):
             self.matmul(step)

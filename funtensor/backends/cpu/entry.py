@@ -15,6 +15,7 @@ from funtensor.backends.cpu import frame, pool
 from funtensor.backends.cpu.frame import get, put
 from funtensor.backends.cpu.machine import routine
 from funtensor.backends.llvm.code import POINTER, Code, Module, Number, Value
+from funtensor.compiler import tuning
 from funtensor.core.concrete import Concrete, NDArray, wrap
 from funtensor.core.dtypes import bool_, int32, int64
 from funtensor.core.types import ArrayType
@@ -168,7 +169,7 @@ class _Entry:
             put(code, self.frame, frame.ARENA, code.load(spare, POINTER))
             code.store(spare, code.constant(0, POINTER))
         put(code, self.frame, frame.CALLBACK, self.word(_CALLBACK))
-        put(code, self.frame, frame.FUEL, code.constant(frame.FULL_TANK, int64))
+        put(code, self.frame, frame.FUEL, code.constant(tuning.BURST_WORK, int64))
 
         is_long, thread = self.word(_IS_LONG) != 0, code.variable(POINTER)
         with code.when(is_long):

@@ -9,8 +9,6 @@ from funtensor.core.dtypes import DType, int32
 # Slots of the frame. The addresses of the operands, the results and the held arrays follow.
 ARENA, CALLBACK, FUEL, FIRST_BUFFER = range(4)
 
-FULL_TANK = 200_000_000  # work between two looks at Ctrl-C: a few hundredths of a second
-
 
 def get(code: Code, words: Value, slot: Number, dtype: DType = POINTER) -> Value:
     return code.load(code.offset(words, slot, POINTER), dtype)
