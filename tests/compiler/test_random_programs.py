@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from funtensor.backends import compiled
-from funtensor.backends.cpu import driver
+from funtensor.backends.cpu import tiles
 from funtensor.compiler import tuning
 from funtensor.compiler.passes import simplified
 from funtensor.compiler.schedule import schedule
@@ -53,7 +53,7 @@ def compare(seed):
     settings = {name: rng.choice(values) for name, values in SETTINGS.items() if rng.random() < 0.7}
     with (
         mock.patch.dict(vars(tuning), {} if scale == "large" and seed % 2 else settings),
-        mock.patch.object(driver, "VECTOR_BYTES", rng.choice([16, 32, 64])),
+        mock.patch.object(tiles, "VECTOR_BYTES", rng.choice([16, 32, 64])),
     ):
         simple = simplified(program, for_kernels=True)
         assert_indices_stay_inside(simple)

@@ -44,10 +44,10 @@ class Native(Executable):
             self.output_types,
             [
                 np.require(b.held, requirements=["C", "A"])
-                for b in driver.externals
+                for b in driver.layout.externals
                 if b.held is not None
             ],
-            driver.arena_bytes,
+            driver.layout.arena_bytes,
             work > _LONG_WORK or any(step.blocks() for step in steps),
             _dispatcher([_array_call(step) for step in driver.array_calls]),
             keep=loaded,
