@@ -18,6 +18,7 @@ from funtensor.storage.extras import extra
 _FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
 _LUMA = 0.299, 0.587, 0.114  # ITU-R BT.601, as in JPEG
 _LEVELS = np.dtype(np.uint8), np.dtype(np.uint16)
+_FEW_GREYS = {"L;2": 3, "L;4": 15}
 
 # Pillow keeps only the high bytes of a PNG with several 16-bit channels. Unpacking the same data
 # as another layout gives the low ones: that layout, and the channels in which they then lie.
@@ -66,6 +67,9 @@ def _decode(file: IO[bytes]) -> NDArray:
     picture = pillow.open(file, formats=("PNG", "JPEG"))
     layout = picture.tile[0].args if picture.format == "PNG" and picture.tile else None
     picture = operations.exif_transpose(picture)
+    if layout in _FEW_GREYS and "transparency" in picture.info:
+        top = _FEW_GREYS[layout]  # Pillow stretches the pixels to 255, but not the transparent grey
+        picture.info["transparency"] = (picture.info["transparency"] & top) * (255 // top)
     if layout in _LOW_BYTES:
         other, channels = _LOW_BYTES[layout]
         again = pillow.open(file, formats=("PNG",))

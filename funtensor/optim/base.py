@@ -9,6 +9,7 @@ from funtensor.core import dtypes
 from funtensor.core.array import Array, ArrayLike
 from funtensor.core.concrete import as_array
 from funtensor.core.errors import ShapeError, located
+from funtensor.nn.module import is_frozen
 from funtensor.primitives.elementwise import converted
 
 Schedule: TypeAlias = Callable[[Any], Any]
@@ -57,7 +58,7 @@ def stateless(f: Callable[[Any, Any], Any]) -> GradientTransformation:
 
 
 def apply_updates(params: Any, updates: Any) -> Any:
-    """`params + updates`, with each parameter in its own dtype. An update of None changes nothing.
+    """`params + updates`, each in its own dtype. A frozen part, or one whose update is None, stays.
 
     >>> apply_updates({"w": 1.0, "b": 2.0}, {"w": -0.25, "b": None})
     {'b': 2.0, 'w': Array(0.75, dtype=float64, weak_type=True)}
@@ -69,9 +70,10 @@ def each(name: str, rule: Callable[..., tuple[Array, ...]], updates: Any, *kept:
     """Map `rule(update, *old) -> (update, *new)` over leaves, and give a tree for each result.
 
     The rule sees one dtype, of single precision at least. What is kept returns to the type that
-    it had, so that a state can be a loop's carry; where the update is None it is left as it is.
+    it had, so that a state can be a loop's carry. Where the update is None or frozen, nothing
+    changes: a zero gradient alone would not stop weight decay.
     """
-    leaves, structure = tree.flatten(updates, is_none)
+    leaves, structure = tree.flatten(updates, _is_idle)
     try:
         columns = [structure.flatten_up_to(other) for other in kept]
     except ValueError as error:
@@ -79,7 +81,7 @@ def each(name: str, rule: Callable[..., tuple[Array, ...]], updates: Any, *kept:
         raise located(ValueError, problem) from None
     rows = []
     for i, row in enumerate(zip(leaves, *columns)):
-        if row[0] is None:
+        if _is_idle(row[0]):
             rows.append(row)
             continue
         problem_of_leaf = _mismatch(row)
@@ -110,20 +112,22 @@ def _mismatch(row: tuple[Any, ...]) -> tuple[type[Exception], str] | None:
     return None
 
 
-def is_none(x: Any) -> bool:
-    return x is None
+def _is_idle(x: Any) -> bool:
+    return x is None or is_frozen(x)
 
 
 def filled(params: Any, value: Any = 0) -> Any:
-    """An accumulator for each leaf of floats. Halves get float32, where small terms survive."""
+    """An accumulator for each leaf to train. Halves get float32, where small terms survive."""
 
     def accumulator(leaf: Any) -> Array | None:
+        if is_frozen(leaf):
+            return None
         found = as_array(leaf, "a parameter", borrow=True).type
         if found.kind not in dtypes.INEXACT:
             return None
         return fnp.full(found.shape, value, dtypes.accumulator_of(found.dtype))
 
-    return tree.map(accumulator, params)
+    return tree.map(accumulator, params, is_leaf=is_frozen)
 
 
 def no_steps() -> Array:

@@ -7,6 +7,7 @@ from funtensor import numpy as fnp
 from funtensor import tree
 from funtensor.core.array import Array, ArrayLike
 from funtensor.core.errors import located
+from funtensor.numpy.arguments import widened
 from funtensor.optim import settings
 from funtensor.optim.base import GradientTransformation, each, filled, needed, no_steps
 
@@ -203,8 +204,7 @@ def average_params(start: ArrayLike = 0) -> GradientTransformation:
     skipped = settings.bound(name, "start", start)
 
     def init(params: Any) -> AverageState:
-        zeros = filled(params)
-        return AverageState(no_steps(), each(name, lambda z, p: (p + z,), zeros, params)[0])
+        return AverageState(no_steps(), tree.map(lambda p: widened(fnp.array(p)), params))
 
     def update(updates: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
         count = state.count + 1

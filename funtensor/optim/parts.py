@@ -7,7 +7,7 @@ import numpy as np
 
 from funtensor import tree
 from funtensor.core.errors import located
-from funtensor.optim.base import GradientTransformation, is_none, stateless
+from funtensor.optim.base import GradientTransformation, stateless
 
 
 def partition(
@@ -36,6 +36,10 @@ def masked(inner: GradientTransformation, mask: Any) -> GradientTransformation:
     return _by_label("masked", {True: inner, False: stateless(lambda updates, _: updates)}, mask)
 
 
+def _is_none(x: Any) -> bool:
+    return x is None
+
+
 def _by_label(
     name: str, steps: dict[Hashable, GradientTransformation], labels: Any
 ) -> GradientTransformation:
@@ -43,7 +47,7 @@ def _by_label(
     is_function = callable(labels) and tree.structure(labels).root is None
 
     def labels_of(full: Any) -> list[Any]:
-        prefix, structure = tree.flatten(labels(full) if is_function else labels, is_none)
+        prefix, structure = tree.flatten(labels(full) if is_function else labels, _is_none)
         try:
             parts = structure.flatten_up_to(full)
         except ValueError as error:
@@ -55,7 +59,7 @@ def _by_label(
                 where = structure.paths()[i] or "the root"
                 problem = f"{name}: the label at {where} is {label!r}, not one of {list(steps)}"
                 raise located(ValueError, problem)
-            found += [label] * len(tree.leaves(part, is_none))
+            found += [label] * len(tree.leaves(part, _is_none))
         return found
 
     def only(label: Hashable, found: list[Any], structure: tree.Structure, full: Any) -> Any:
@@ -63,11 +67,11 @@ def _by_label(
         return structure.unflatten(x if own == label else None for x, own in zip(leaves, found))
 
     def init(params: Any) -> Any:
-        found, structure = labels_of(params), tree.structure(params, is_none)
+        found, structure = labels_of(params), tree.structure(params, _is_none)
         return {label: s.init(only(label, found, structure, params)) for label, s in steps.items()}
 
     def update(updates: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
-        found, structure = labels_of(updates), tree.structure(updates, is_none)
+        found, structure = labels_of(updates), tree.structure(updates, _is_none)
         results, states = {}, {}
         for label, step in steps.items():
             own = None if params is None else only(label, found, structure, params)

@@ -12,10 +12,11 @@ from funtensor.core import dtypes
 from funtensor.core.concrete import NDArray, as_array, wrap
 from funtensor.core.errors import located
 from funtensor.core.types import ArrayType
+from funtensor.nn.module import unfreeze
 from funtensor.storage import manifest
 from funtensor.storage.atomic import PathLike, replacing
 from funtensor.storage.extras import extra
-from funtensor.tree import flatten_with_path, keystr
+from funtensor.tree import keystr, leaves_with_path, structure
 from funtensor.tree.keys import KeyPath
 
 FORMAT = 1
@@ -30,11 +31,11 @@ def save(path: PathLike, tree: Any) -> None:
     """Write a tree of arrays, random keys, Python numbers and strings to one safetensors file.
 
     The file is on disk when this returns. If it raises, or the machine stops, an old file at `path`
-    is whole. Static fields are not saved.
+    is whole. Static fields are not saved, nor which parts are frozen.
     """
     safetensors = extra("safetensors.numpy", "checkpoints")
     tensors: dict[str, NDArray] = {}
-    described = json.dumps(manifest.describe(tree, tensors), separators=(",", ":"))
+    described = json.dumps(manifest.describe(unfreeze(tree), tensors), separators=(",", ":"))
     with replacing(path) as draft:
         try:
             metadata = {_FORMAT_FIELD: str(FORMAT), _TREE_FIELD: described}
@@ -124,7 +125,7 @@ def _fill(
     fetch: Callable[[str], Any],
 ) -> Any:
     """`like` with the file's leaves. `stored` has their addresses, each with how to show it."""
-    wanted, structure = flatten_with_path(like, manifest.is_key)
+    wanted = leaves_with_path(unfreeze(like), manifest.is_key)
     addresses = [address_of(path) for path, _ in wanted]
     places = [keystr(path) or "the root" for path, _ in wanted]
     missing = [place for place, address in zip(places, addresses) if address not in stored]
@@ -138,7 +139,7 @@ def _fill(
         found, expected = _sort_of(leaves[-1]), _sort_of(model)
         if not _fits(found, expected):
             raise ValueError(f"{place} is {found} in the file, but {expected} in `like`")
-    return structure.unflatten(leaves)
+    return structure(like, manifest.is_key).unflatten(leaves)
 
 
 def _some(places: list[str]) -> str:

@@ -30,7 +30,11 @@ def deep_png(levels, *chunks):
     rows = levels.astype(">u2").view(np.uint8).reshape(height, -1)
     rows = np.insert(np.diff(rows, axis=0, prepend=np.uint8(0)), 0, 2, axis=1)
     header = struct.pack(">IIBBBBB", width, height, 16, [0, 4, 2, 6][channels - 1], 0, 0, 0)
-    chunks = b"IHDR" + header, *chunks, b"IDAT" + zlib.compress(rows.tobytes()), b"IEND"
+    return png(header, rows.tobytes(), *chunks)
+
+
+def png(header, rows, *chunks):
+    chunks = b"IHDR" + header, *chunks, b"IDAT" + zlib.compress(rows), b"IEND"
     framed = [struct.pack(f">I{len(c)}sI", len(c) - 4, c, zlib.crc32(c)) for c in chunks]
     return io.BytesIO(b"\x89PNG\r\n\x1a\n" + b"".join(framed))
 
@@ -64,6 +68,11 @@ def test_transparency_is_kept_or_laid_on_white():
         close(image.load(file, mode), colour / 255 * opacity + 1 - opacity)
     keyed = written(Image.fromarray(RGB), transparency=tuple(RGB[0, 0].tolist()))
     assert image.load(keyed, "RGBA")[0, :2, 3].tolist() == [0, 1]
+
+
+def test_a_transparent_grey_of_two_bits():
+    file = png(struct.pack(">IIB4x", 4, 1, 2), bytes([0, 0b00_01_10_11]), b"tRNS\0\1")
+    assert image.load(file, "LA", "uint8").tolist() == [[[0, 255], [85, 0], [170, 255], [255, 255]]]
 
 
 def test_a_palette_gives_colours_and_not_indices():

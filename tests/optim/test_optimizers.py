@@ -1,13 +1,17 @@
 """Every optimizer of the table goes through the same tests."""
 
 import itertools
+import math
 
 import numpy as np
 import pytest
 
 import funtensor as ft
 import funtensor.numpy as fnp
-from funtensor import lax, optim
+from funtensor import lax, nn, optim
+from funtensor.compiler.passes import simplified
+from funtensor.compiler.schedule import schedule
+from funtensor.compiler.steps import Group, Nest
 from tests.helpers import close, noise, refused, same
 from tests.optim.formulas import TABLE
 
@@ -79,6 +83,33 @@ def test_a_leaf_without_a_gradient_is_left_alone(make, formula):
     grads = dict.fromkeys(params) | {"w": START + PUSHES[0]}
     updates, _ = optimizer.update(grads, optimizer.init(params), params)
     close(optim.apply_updates(params, updates), params | {"w": by_hand(formula)[0]})
+
+
+@every
+def test_a_frozen_part_does_not_decay_and_has_no_moments(make, formula):
+    optimizer, params = make(RATE), nn.freeze({"w": START, "still": PUSHES}, "still")
+    grads = ft.grad(lambda p: p["still"].value[0] @ p["w"] + p["w"] @ p["w"] / 2)(params)
+    updates, state = optimizer.update(grads, optimizer.init(params), params)
+    params = optim.apply_updates(params, updates)
+    same(params["still"].value, PUSHES)
+    close(params["w"], by_hand(formula)[0])
+    assert all(s.moments[m]["still"] is None for s in state for m in getattr(s, "moments", ()))
+
+
+@every
+def test_an_update_is_one_pass_over_each_leaf(make, formula):
+    optimizer = make(RATE)
+    params = [fnp.ones((300, 70), "float32"), fnp.ones(5000, "float32")]
+
+    def step(params, state, grads):
+        updates, state = optimizer.update(grads, state, params)
+        return optim.apply_updates(params, updates), state
+
+    program = ft.make_ir(step)(params, optimizer.init(params), params)
+    steps = [*schedule(simplified(program, for_kernels=True)).steps()]
+    assert all(isinstance(s, Nest | Group) for s in steps)
+    sizes = [math.prod(s.extents) for s in steps if isinstance(s, Nest)]
+    assert sorted(size for size in sizes if size > 1) == [5000, 21000]
 
 
 @every

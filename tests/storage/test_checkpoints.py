@@ -14,7 +14,7 @@ from safetensors.numpy import load_file, save_file
 
 import funtensor as ft
 import funtensor.numpy as fnp
-from funtensor import data, optim, random
+from funtensor import data, nn, optim, random
 from funtensor.core import dtypes
 from funtensor.core.concrete import wrap
 from tests.helpers import noise, refused, same
@@ -125,6 +125,14 @@ def test_classes_come_from_like_and_are_dicts_without_it(path):
     plain = {"first": {"weight": fnp.ones(2), "bias": None}, "second": random.key(0)}
     identical(ft.load(path), plain)
     assert set(load_file(path)) == {"first.weight", "second"}
+
+
+def test_freezing_does_not_change_the_file(path):
+    model = Pair(Layer(fnp.ones(2)), fnp.zeros(1))
+    frozen = nn.freeze(model, "first")
+    for saved, like in (model, frozen), (frozen, model):
+        ft.save(path, saved)
+        identical(ft.load(path, like=like), like)
 
 
 def test_a_python_number_in_like_stands_for_an_array_of_its_kind(path):
