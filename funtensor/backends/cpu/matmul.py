@@ -16,9 +16,10 @@ _DEPTH = 256  # terms in a block. Fixed, so that how rows are shared out never c
 _BLOCK_BYTES = 1024  # of one term's rows in a block of the left operand
 _BAND_BYTES = 256  # of one term's columns in the panels that are copied together
 _PANELS_BYTES = _BAND_BYTES * _DEPTH + 16 * 64
-_STRIPS_BYTES = (_BLOCK_BYTES + 64) * (_DEPTH + 8)
+_STRIPS_BYTES = (_BLOCK_BYTES + 64) * (_DEPTH + 16)
 SCRATCH_BYTES = _PANELS_BYTES + _STRIPS_BYTES
 _IN_PLACE_BYTES = 16 * 1024  # an operand that spans no more is read where it is
+_COLLIDING_BYTES = 1024  # strides that are multiples of this use only a few of a cache's sets
 _CACHED_BYTES = 256 * 1024  # and this, if only a few strips will pass it
 
 
@@ -197,7 +198,21 @@ def blocks(
         share = _DEPTH * width // band * height / rows + 1
         spacing: Number = a_row * height
         term_stride: Number = a_term
-        if left == "copied":
+        row_stride: Number = a_row
+        if left == "rows":
+            source, strips = strips, code.offset(scratch, _PANELS_BYTES)
+            row_stride = _DEPTH + 64 // size
+            spacing = row_stride * height
+
+            def copy(i: Value) -> None:
+                ends = (
+                    code.offset(strips, i * row_stride, dtype),
+                    code.offset(source, i * a_row, dtype),
+                )
+                code.call("memcpy", POINTER, *ends, depth * size)
+
+            code.each(rows, copy)
+        elif left == "terms":
             source, strips = strips, code.offset(scratch, _PANELS_BYTES)
             code.call(pack_rows(module, dtype, height), None, rows, depth, source, a_term, strips)
             spacing, term_stride = _spacing(height, dtype), height
@@ -214,7 +229,7 @@ def blocks(
 
             def strip(i: Value, address: Value, fetched: Value) -> list[Value]:
                 target = code.offset(c, (first_row + i) * c_row + first, dtype)
-                operands = address, a_row, term_stride, *terms, target, c_row
+                operands = address, row_stride, term_stride, *terms, target, c_row
                 code.call(multiply, None, rows - i, n - first, depth, *operands, adds | first_term)
                 if right != "direct":
                     code.each(fetched + share, fetch, start=fetched)
@@ -262,18 +277,21 @@ def emit_matmul(
 
     height, vectors = min(((h, v) for v in widths for h in (6, 4)), key=cycles)
     depth = min(k, _DEPTH) * dtype.itemsize
-    copied = (
-        left.row_stride == 1
-        and abs(left.column_stride) * depth > 2 * _IN_PLACE_BYTES
-        and n > vectors * lanes
-    )
+    by_terms, panels = left.column_stride != 1, n // (vectors * lanes)
+    leap = abs(left.column_stride if by_terms else left.row_stride) * dtype.itemsize
+    collides = leap % _COLLIDING_BYTES == 0
+    if by_terms:
+        is_spread = leap * min(k, _DEPTH) > 2 * _IN_PLACE_BYTES
+        reading = "terms" if is_spread and panels > (1 if collides else 4) else "direct"
+    else:
+        reading = "rows" if collides and leap > depth and panels >= 12 and m > 64 else "direct"
     # A copy is repaid by the strips that pass it, and hardly needed for an operand in cache.
     span = abs(right.row_stride) * depth
     in_place = (
         span <= _IN_PLACE_BYTES or m <= 2 * height or (m <= 6 * height and span <= _CACHED_BYTES)
     )
     how = "columns" if right.column_stride != 1 else "direct" if in_place else "rows"
-    name = blocks(code.module, dtype, height, vectors, "copied" if copied else "direct", how)
+    name = blocks(code.module, dtype, height, vectors, reading, how)
     code.call(
         name, None, *sizes, *left, *right, out.address, out.row_stride, int(accumulates), scratch
     )
