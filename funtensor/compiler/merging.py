@@ -108,10 +108,12 @@ def _is_mergeable(step: Step) -> bool:
 
 
 def merge_nests(graph: Graph, block: Block) -> None:
-    steps: list[Step] = []
+    # Scalar code that waits for nothing goes first, where it keeps no two nests apart.
+    prologue = _Host(graph, Nest((), []), 0)
+    steps: list[Step] = [prologue.nest]
     hazards = Hazards()
-    hosts: dict[int, _Host] = {}
-    latest: dict[tuple[int, ...], _Host] = {}
+    hosts: dict[int, _Host] = {0: prologue}
+    latest: dict[tuple[int, ...], _Host] = {(): prologue}
 
     readers: dict[Expr, _Host] = {}  # the last nest to make each load
 
