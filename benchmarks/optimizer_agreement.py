@@ -15,12 +15,13 @@ STEPS, RATE, TOLERANCE = 500, 0.02, 1e-9
 RNG = np.random.default_rng(0)
 START, PUSHES = RNG.standard_normal(20), RNG.standard_normal((STEPS, 20))
 
+NAMES = "SGD", "Adam", "AdamW", "Adamax", "Adadelta", "Adagrad", "RMSprop", "ASGD", "Rprop"
 DECAY = {"weight_decay": 0.1}
 BETAS = {"b1": 0.8, "b2": 0.9, "eps": 1e-3}
 
 # PyTorch's name, and our settings.
 OPTIMIZERS = [
-    *[(name, {}) for name in "SGD Adam AdamW Adamax Adadelta Adagrad RMSprop ASGD Rprop".split()],
+    *[(name, {}) for name in NAMES],
     ("SGD", {"momentum": 0.9, "dampening": 0.2, **DECAY}),
     ("SGD", {"momentum": 0.9, "nesterov": True}),
     ("Adam", {**BETAS, **DECAY, "amsgrad": True}),
