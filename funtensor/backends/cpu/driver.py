@@ -3,7 +3,7 @@
 It takes the frame, and returns false if a Python exception is set.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 
 from funtensor.backends.cpu import frame
@@ -19,7 +19,9 @@ from funtensor.compiler.steps import (
     Branch,
     Group,
     Loop,
+    Nest,
     Step,
+    Tileable,
 )
 from funtensor.core.dtypes import bool_, int32, int64
 
@@ -53,6 +55,15 @@ def call_python(module: Module, name: str) -> None:
         code.call("Py_DecRef", None, packed)
         code.call("Py_DecRef", None, result)
     module.define(code, result != 0, name)
+
+
+def _kernels(step: Step) -> Iterator[Tileable]:
+    """Those that one turn may run, apart from the inner loops, which count their own work."""
+    for inner in (s for block in step.blocks() for s in block.steps):
+        if isinstance(inner, Group):
+            yield from inner.steps
+        elif isinstance(inner, Branch):
+            yield from _kernels(inner)
 
 
 class Driver:
@@ -119,20 +130,17 @@ class _Body(Addresses):
 
     def turns(self, step: Loop) -> None:
         code = self.code
-        work = _TURN_WORK + sum(
-            inner.work
-            for block in step.blocks()
-            for group in block.steps
-            if isinstance(group, Group)
-            for inner in group.steps
-        )
+        kernels = list(_kernels(step))
+        work = min((_TURN_WORK + sum(x.work for x in kernels)) * step.burst, tuning.BURST_WORK)
+        # A loop in lanes comes round again only when it has done all the work that it may.
+        pauses = any(x.kind == "loop" for s in kernels if isinstance(s, Nest) for x in s.nodes)
 
-        def turn() -> None:
+        def turn(spent: Number = work) -> None:
             if step.burst > 1 and isinstance(group := step.body.steps[0], Group):
                 emit_group(self, group, step)
             else:
                 self.run(step.body.steps)
-            fuel = code.load(self.fuel, int64) - min(work * step.burst, tuning.BURST_WORK)
+            fuel = code.load(self.fuel, int64) - spent
             code.store(self.fuel, fuel)
             with code.when(fuel <= 0, rare=True):
                 code.store(self.fuel, code.constant(tuning.BURST_WORK, int64))
@@ -145,16 +153,16 @@ class _Body(Addresses):
             )
             turn()
 
-        def tested() -> tuple[Value, Sequence[Value]]:
+        def tested(spent: Value) -> tuple[Value, Sequence[Value]]:
             assert step.test is not None
             self.run(step.test.steps)
             goes_on = code.load(self.address(step.control), bool_)
             with code.when(goes_on):
-                turn()
-            return goes_on, []
+                turn(spent if pauses else work)
+            return goes_on, code.matched(tuning.BURST_WORK)
 
         if step.turns is None:
-            code.do_while(tested)
+            code.do_while(tested, code.constant(work, int64))
         else:
             code.each(len(step.turns), counted, step=step.burst)
 
