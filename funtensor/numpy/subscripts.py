@@ -68,18 +68,15 @@ def resolved(index: Array, axis: int, size: int, mode: str | None, wrap: bool = 
     """Integer indices as int64 for gather and scatter, checked or clipped as `mode` says."""
     low = -size if wrap else 0
     checks = mode in (None, "raise") or (mode == "clip" and size == 0)
-    if checks and isinstance(index, Concrete) and index.size:
+    inside = index.size == 0
+    if checks and isinstance(index, Concrete) and not inside:
         values = index._value
-        if (
-            int(np.minimum.reduce(values, None)) < low
-            or int(np.maximum.reduce(values, None)) >= size
-        ):
-            first = values[(values < low) | (values >= size)][0]
-            raise located(IndexError, out_of_range(first, axis, size))
+        least, most = int(np.minimum.reduce(values, None)), int(np.maximum.reduce(values, None))
+        inside = low <= least and most < size
     # The upper half of uint64 would turn negative, and so come into range.
     wide = converted(minimum(index, size) if index.dtype == dtypes.uint64 else index, dtypes.int64)
     if checks:
-        if not isinstance(index, Concrete):
+        if not inside:  # even a known index may be in a branch that is not taken
             ensure((wide >= low) & (wide < size), IndexError, out_of_range("{}", axis, size), index)
         return wide
     if mode == "clip":

@@ -48,6 +48,14 @@ def test_case_checks_its_predicates(run):
         f(0)
 
 
+def test_a_known_index_is_checked_only_in_the_branch_that_is_taken(run):
+    x, i = fnp.ones(3), fnp.asarray(5)
+    f = run(lambda pred: lax.cond(pred, lambda: x[i], lambda: 0.0))
+    assert f(False) == 0
+    with refused(IndexError, "index 5"):
+        f(True)
+
+
 def test_branches_that_disagree_are_refused():
     x = fnp.ones(3)
     with refused(ft.ShapeError, r"\['a'\]: false_fun gives float64\[2\], true_fun .* float64\[3\]"):
