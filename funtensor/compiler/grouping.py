@@ -83,7 +83,9 @@ def _choose_matmul_rows(step: Matmul) -> None:
     by_terms = all(x.at and abs(x.at.stride(first + 2)) > 1 for x in (step.left, step.right))
     is_small = math.prod(stack) * m * n <= tuning.SUMMED_RESULT
     even = [axis for axis, size in enumerate(stack) if _shares_evenly(size) or not heavy]
-    if even:
+    if is_small and k > 256 * tuning.CHUNK_TERMS:  # or the sum of its blocks would drift
+        step.row = first + 2
+    elif even:
         step.row = even[0]
     elif (
         by_terms
@@ -104,12 +106,12 @@ def _uses(step: Step) -> Rows:
     found: Rows = {}
     for buffer, writes, index in step.accesses():
         written, by_row = found.get(buffer.root, (False, True))
-        by_row = by_row and isinstance(step, Tileable) and _stays_in_row(step, buffer, index)
+        by_row = by_row and isinstance(step, Tileable) and stays_in_row(step, buffer, index)
         found[buffer.root] = written or writes, by_row
     return found
 
 
-def _stays_in_row(step: Tileable, buffer: Buffer, index: Index | None) -> bool:
+def stays_in_row(step: Tileable, buffer: Buffer, index: Index | None) -> bool:
     if index is None or step.row is None or step.row_stride(index) * step.rows != buffer.size:
         return False
     one_row = [step.granule if axis == step.row else n for axis, n in enumerate(step.extents)]

@@ -105,6 +105,7 @@ class Nest(Tileable):
     def __init__(self, extents: tuple[int, ...], stores: Sequence[Store]) -> None:
         self.extents = extents
         self.copies: tuple[Buffer, Buffer] | None = None  # (from, to), if that is all that it does
+        self.overwrites = False  # a result may lie over an operand, so no point can be done twice
         self.replace(stores)
 
     def replace(self, stores: Sequence[Store]) -> None:

@@ -28,7 +28,9 @@ def fenced(count, dtype, at_the_end):
 
 
 def fenced_runs(program, arguments):
-    """The results of a simplified program, once against each fence."""
+    """The results of a simplified program, once against each fence. The second time, it may
+    write over its operands.
+    """
     with mock.patch.object(entry, "SMALL_ARENA", 0), mock.patch.object(pool, "SMALLEST", 0):
         executable = Native(program, program.output_types)
     for at_the_end in (False, True):
@@ -39,6 +41,8 @@ def fenced_runs(program, arguments):
             **vars(np) | {"frombuffer": lambda _, dtype, n, end=at_the_end: fenced(n, dtype, end)}
         )
         with mock.patch.object(pool, "np", numpy):
-            results = executable(*map(Concrete, operands, program.input_types))
-        assert all(a.tobytes() == np.asarray(b).tobytes() for a, b in zip(operands, arguments))
+            arrays = list(map(Concrete, operands, program.input_types))
+            results = executable.overwriting(arrays, range(len(arrays) * at_the_end))
+        unchanged = [a.tobytes() == np.asarray(b).tobytes() for a, b in zip(operands, arguments)]
+        assert at_the_end or all(unchanged)
         yield results

@@ -14,6 +14,7 @@ import numpy as np
 import funtensor as ft
 import funtensor.numpy as fnp
 from funtensor import lax
+from funtensor.primitives.windows import Sliding, unfold
 
 COMMON = [np.float32, np.float32, np.float64, np.int64]
 RARE = ["?", "i1", "i2", "i4", "u1", "u2", "u4", "u8", "f2", ml_dtypes.bfloat16, "c8", "c16"]
@@ -299,6 +300,24 @@ def _sort(w, x, bound):
         )
 
 
+def _windows(w, x, bound):
+    if x.ndim and x.size:
+        axis = w.axis(x)
+        sliding = [Sliding(*w.rng.choices([1, 2, 3], k=3)) for _ in x.shape[axis : axis + 2]]
+        return unfold(x, axis=axis, sliding=tuple(sliding)), bound
+
+
+def _mapped_loop(w, x, bound):
+    def one(x):
+        def body(state):
+            return state[0] + 1, tamed(state[1] * 2 + state[0].astype(x.dtype))
+
+        return lax.while_loop(lambda state: state[0] < x.sum(), body, (fnp.int32(0), x))[1]
+
+    if x.ndim and x.size <= 20 * len(x) and x.type.kind in "if":
+        return ft.vmap(one)(tamed(x)), SMALL
+
+
 def _control(w, x, bound):
     if w.depth <= 0:
         return None
@@ -327,6 +346,7 @@ def _control(w, x, bound):
 OPERATIONS = [_unary, _where, _convert, _broadcast, _transpose, _reshape, _slice, _concatenate]
 OPERATIONS += [_update, _gather, _scatter, _dynamic_slice, _dynamic_update, _cumulative, _sort]
 OPERATIONS += [_binary] * 5 + [_reduce, _contract] * 3 + [_control] * 2 + [_unary, _transpose]
+OPERATIONS += [_windows, _mapped_loop]
 
 SCALES = {  # the sizes of axes, and the most elements of an array
     "tiny": ([0, *[1, 2, 3, 4, 5] * 4], 200),

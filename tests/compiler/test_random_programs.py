@@ -32,6 +32,9 @@ SETTINGS = {
     "MATMUL_TILE_ROWS": [4, 16],
     "MATMUL_MIN_ROWS": [2],
     "SUMMED_ROWS": [8],
+    "RELAY_WORK": [1],
+    "RELAY_READS": [2],
+    "SHORT_SORT": [2],
     "LANE_WORK": [1],
     "LANE_TURNS": [1],
 }

@@ -33,11 +33,11 @@ class Native(Executable):
     ) -> None:
         super().__init__(program, output_types)
         plan = schedule(program)
+        self._needed, self._written = deadlines(plan)
         driver = write(plan)
         main, loaded = link(driver.module, "main")
         steps = list(plan.steps())
         work = sum(step.work for step in steps if isinstance(step, Tileable))
-        self._needed, self._written = deadlines(plan)
         self.attempt = entry.builtin(
             main,
             self.input_types,

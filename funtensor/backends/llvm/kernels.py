@@ -314,7 +314,8 @@ class _Kernel:
                 low, high = (code.shuffle(value, range(k, k + half)) for k in (0, half))
                 value = self.combine(store, low, high)
             fresh = None
-        if store.accumulates or store.guard is not None:
+        once = self.nest.overwrites and fresh is not None
+        if store.accumulates or store.guard is not None or once:
             old = self.read(store.buffer, store.at)
             value = self.combine(store, old, value) if store.accumulates else value
             for condition in (fresh, None if store.guard is None else self.values[store.guard]):
