@@ -20,6 +20,8 @@ from funtensor.core.errors import ConcretizationError, LeakedTracerError, locate
 if TYPE_CHECKING:
     from funtensor.core.primitive import Params, Primitive
 
+_new = object.__new__
+
 
 class Trace:
     """An interpreter of primitives. It is current inside a `with` block, and dead after it."""
@@ -55,24 +57,26 @@ class Evaluation(Trace):
 
     def apply(self, primitive: Primitive, operands: Sequence[Any], params: Params) -> Any:
         key: tuple[Any, ...]
-        if len(operands) == 1:
-            (x,) = operands
-            key, values = (x.type,), [x._value]
-        elif len(operands) == 2:
+        if len(operands) == 2:
             x, y = operands
-            key, values = (x.type, y.type), [x._value, y._value]
+            key = x.type, y.type
         else:
-            key, values = tuple([x.type for x in operands]), [x._value for x in operands]
-        if params:
-            key += tuple(params.items())
+            key = (operands[0].type,) if len(operands) == 1 else tuple([x.type for x in operands])
         try:
-            result_type, run = primitive.prepared[key]
+            type, run = primitive.prepared[(*key, *params.items()) if params else key]
         except (KeyError, TypeError):
-            result_type, run = primitive.prepare([x.type for x in operands], params)
-        value = quiet().run(run, *values)
+            type, run = primitive.prepare(key, params)
+        if len(key) == 2:
+            value = quiet().run(run, x._value, y._value)
+        elif len(key) == 1:
+            value = quiet().run(run, operands[0]._value)
+        else:
+            value = quiet().run(run, *[x._value for x in operands])
         if primitive.multiple_results:
-            return [Concrete(np.asarray(v), t) for v, t in zip(value, result_type)]
-        return Concrete(value if result_type.ndim else np.asarray(value), result_type)
+            return [Concrete(np.asarray(v), t) for v, t in zip(value, type)]
+        result = _new(Concrete)  # without the call of __init__
+        result._value, result.type = value if type.ndim else np.asarray(value), type
+        return result
 
 
 EVALUATION = Evaluation()
