@@ -105,22 +105,25 @@ def _brief(value: Any) -> str:
 
 
 class Frozen(Module):
-    """A part of a model whose gradient is zero. Calls and attributes pass through to it."""
+    """A part of a model that is not trained. Calls, attributes and indexing pass through."""
 
     _part: Any
 
     @property
-    def value(self) -> Any:
+    def constant(self) -> Any:
         """The part, as a constant. This is how a frozen array is read."""
         return stop_gradient(self._part)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.value(*args, **kwargs)
+        return self.constant(*args, **kwargs)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.constant[index]
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        return getattr(self.value, name)
+        return getattr(self.constant, name)
 
     def __repr__(self) -> str:
         return f"Frozen({_brief(self._part)})"
@@ -136,9 +139,12 @@ def _children(node: Any) -> dict[str, Any]:
     return {tree.keystr([key], simple=True): child for key, child in zip(keys, children)}
 
 
-def _changed(name: str, node: Any, path: str, change: Callable[[Any], Any], done: str = "") -> Any:
+def _changed(
+    name: str, node: Any, path: str, change: Callable[..., Any], done: str = "", holder: Any = None
+) -> Any:
+    """`node` with `change(part, what holds it)` in place of the part at `path`."""
     if not path:
-        return change(node)
+        return change(node, holder)
     if isinstance(node, Frozen):
         return node.replace(_part=_changed(name, node._part, path, change, done))
     children = _children(node)
@@ -147,7 +153,7 @@ def _changed(name: str, node: Any, path: str, change: Callable[[Any], Any], done
         known = [done + key for key in children]
         raise located(ValueError, f"{name}: there is no part {done + path!r} among {known}")
     rest = path[len(step) + 1 :]
-    children[step] = _changed(name, children[step], rest, change, f"{done}{step}.")
+    children[step] = _changed(name, children[step], rest, change, f"{done}{step}.", node)
     kind: Any = KIND_OF[type(node)]
     return kind.build(kind.open(node)[1], list(children.values()))
 
@@ -159,14 +165,24 @@ def replace(model: T, parts: Mapping[str, Any]) -> T:
     {'layers': [1, 5]}
     """
     for path, part in parts.items():
-        model = _changed("replace", model, path, functools.partial(lambda new, _: new, part))
+        model = _changed("replace", model, path, lambda *_, new=part: new)
     return model
 
 
 def freeze(model: Any, *paths: str) -> Any:
     """Wrap the parts at dotted paths in `Frozen`; or the whole, if there are no paths."""
+
+    def frozen(part: Any, holder: Any) -> Any:
+        if isinstance(holder, Module) and KIND_OF[type(part)] is None:
+            raise located(
+                TypeError,
+                f"freeze: {type(holder).__name__} reads this {_brief(part)} as an array. Freeze "
+                "the whole module, or leave the array out with optim.partition.",
+            )
+        return tree.map(Frozen, unfreeze(part), is_leaf=lambda x: isinstance(x, Module))
+
     for path in paths or [""]:
-        model = _changed("freeze", model, path, lambda part: Frozen(unfreeze(part)))
+        model = _changed("freeze", model, path, frozen)
     return model
 
 

@@ -13,7 +13,7 @@ from funtensor.core.errors import ShapeError, located
 from funtensor.core.types import Shape
 from funtensor.nn.activations import sigmoid
 from funtensor.nn.arguments import at_least, below, fraction, plus, shaped, weight_and_bias
-from funtensor.nn.module import Module, static
+from funtensor.nn.module import Frozen, Module, static
 from funtensor.nn.noise import dropout
 from funtensor.numpy.arguments import fitted, operand
 from funtensor.random.keys import KeyLike
@@ -57,7 +57,7 @@ class _Cell(Module):
             wanted = "an array" if self.STATES == 1 else "a pair of arrays"
             found = ", ".join(str(part.shape) for part in parts)
             raise located(ShapeError, f"{name}: hidden must be {wanted} of {shape}, not {found}")
-        return tuple([part.astype(fnp.result_type(part, dtype)) for part in parts])
+        return tuple([part.astype(fnp.result_type(*parts, dtype)) for part in parts])
 
     def __call__(self, x: ArrayLike, hidden: Any = None) -> Any:
         """One step: an input [..., features] and a hidden state [..., width] give the next."""
@@ -170,7 +170,7 @@ class _Recurrent(Module):
         change no state. `key` and `training` are for dropout.
         """
         name, ways = type(self).__name__, 1 + self.bidirectional
-        cells = [getattr(cell, "value", cell) for cell in self.cells]  # a cell may be frozen
+        cells = [cell.constant if isinstance(cell, Frozen) else cell for cell in self.cells]
         x = fnp.moveaxis(shaped(name, xs, "time", len(cells[0].input_weight)), -2, 0)
         batch, live, ends = x.shape[1:-1], None, []
         if lengths is not None:

@@ -118,6 +118,12 @@ def test_stacked_bidirectional_recurrence_with_padding(kind):
     near(cell(x[0, 0]), pack(step_by_hand(cell, x[0, 0], zeros, zeros)))
 
 
+def test_a_hidden_state_of_two_dtypes_is_promoted():
+    lstm, (h, c) = nn.LSTM(4, 3, key=KEY, dtype=np.float32), np.ones((2, 1, 2, 3))
+    x = X.astype(np.float32)
+    same(lstm(x, (h.astype(np.float32), c)), lstm(x, (h, c)))
+
+
 def test_dropout_between_recurrent_layers():
     model = nn.RNN(4, 3, 2, dropout=1.0, activation=nn.relu, key=KEY)
     top = nn.RNN(3, 3, key=KEY).replace(cells=model.cells[1:])

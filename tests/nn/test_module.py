@@ -82,6 +82,13 @@ def test_frozen_parts_get_no_gradient(run):
     assert not ft.grad(lambda m: m[0].weight.sum())(model)[0].weight.any()
 
 
+def test_frozen_containers_and_cells_still_run():
+    gru = nn.GRU(3, 2, 2, key=KEY)
+    for model, path in [(mlp(), "layers"), (gru, "cells"), (gru, "")]:
+        close(nn.freeze(model, path)(X), model(X))
+    close(nn.freeze(mlp())[0](X), mlp()[0](X))
+
+
 def test_replace_and_summary():
     model = nn.replace(nn.freeze(mlp(), "layers.0"), {"layers.0.bias": None})
     assert nn.summary(model).splitlines() == [
@@ -128,6 +135,7 @@ class Unset(nn.Module):
         (TypeError, r"Scaled.weight holds a float.*nn.static", lambda: Scaled(0.5)),
         (TypeError, "did not assign Unset.weight", lambda: Unset()),
         (AttributeError, "no field 'wieght'", lambda: Unset(wieght=X)),
+        (TypeError, "Linear reads this", lambda: nn.freeze(mlp(), "layers.0.bias")),
         (TypeError, "no field 'size'", lambda: mlp().replace(size=1)),
         (ValueError, "no part 'layers.0.w'.*0.weight", lambda: nn.freeze(mlp(), "layers.0.w")),
         (TypeError, "a module or a function", lambda: nn.Sequential([nn.relu])),

@@ -88,10 +88,10 @@ def test_a_leaf_without_a_gradient_is_left_alone(make, formula):
 @every
 def test_a_frozen_part_does_not_decay_and_has_no_moments(make, formula):
     optimizer, params = make(RATE), nn.freeze({"w": START, "still": PUSHES}, "still")
-    grads = ft.grad(lambda p: p["still"].value[0] @ p["w"] + p["w"] @ p["w"] / 2)(params)
+    grads = ft.grad(lambda p: p["still"].constant[0] @ p["w"] + p["w"] @ p["w"] / 2)(params)
     updates, state = optimizer.update(grads, optimizer.init(params), params)
     params = optim.apply_updates(params, updates)
-    same(params["still"].value, PUSHES)
+    same(params["still"].constant, PUSHES)
     close(params["w"], by_hand(formula)[0])
     assert all(s.moments[m]["still"] is None for s in state for m in getattr(s, "moments", ()))
 
