@@ -21,7 +21,8 @@ import time
 from pathlib import Path
 
 import numpy as np
-import workloads  # noqa: F401  (fills WORKLOADS)
+import programs  # noqa: F401  (fills WORKLOADS)
+import workloads  # noqa: F401  (likewise)
 from harness import WORKLOADS, Data, load
 
 TOLERANCE = {
@@ -158,7 +159,7 @@ def main():
     if options.child:
         return measure(options)
 
-    wanted = set(options.names) or {w.group for w in WORKLOADS.values()} - {"plain"}
+    wanted = set(options.names) or {w.group for w in WORKLOADS.values()} - {"plain", "programs"}
     unknown = wanted - set(WORKLOADS) - {w.group for w in WORKLOADS.values()}
     if unknown:
         parser.error(f"no such workload or group: {', '.join(sorted(unknown))}")
