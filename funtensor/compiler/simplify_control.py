@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from funtensor.compiler.deferral import completed, deferrable, stacked_operands
+from funtensor.compiler.deferral import deferrable, with_tails, without_tails
 from funtensor.compiler.simplify import Simplifier, rewrites
 from funtensor.core.array import Array
-from funtensor.core.concrete import Literal, literal
+from funtensor.core.concrete import Literal
 from funtensor.core.ir import Atom, Equation, Program, Var
 from funtensor.core.masks import chosen, cut, merged, rejected
 from funtensor.primitives.control import (
@@ -23,8 +23,10 @@ from funtensor.primitives.shapes import stretched
 def _checkpoint(simplifier: Simplifier, *operands: Array, body: Program, delayed: bool) -> Any:
     if not delayed:
         return body(*operands)
-    params = {"body": simplifier.inner(body, operands), "delayed": True}
-    return simplifier.shared(checkpoint, operands, params)
+    body = simplifier.inner(body, operands)
+    tails = deferrable(body)
+    params = {"body": without_tails(body, tails), "delayed": True}
+    return with_tails(simplifier.shared(checkpoint, operands, params), tails)
 
 
 @rewrites(cond)
@@ -92,12 +94,8 @@ def _scan(
 ) -> Any:
     fixed, carry, xs = cut(operands, consts, carries)
     body = simplifier.inner(body, fixed, xs)
-    deferred, count = deferrable(body, consts, carries), len(body.outputs)
-    outputs = list(body.outputs)
-    for k, parts in deferred.items():
-        outputs[k] = body.inputs[consts + k] if k < carries else literal(0, outputs[k].dtype)
-        outputs += [x for part in parts for x in stacked_operands(part)]
-    body = body.rewired(outputs=outputs)
+    tails = deferrable(body, *cut(body.inputs, consts, carries)[1:])
+    body = without_tails(body, tails)
 
     same = _unchanged(body, consts, carries)
     fixed, moving = [*fixed, *chosen(carry, same)], rejected(carry, same)
@@ -125,7 +123,4 @@ def _scan(
     }
     moved, found = cut(simplifier.shared(scan, [*fixed, *moving, *xs], params | loop), len(moving))
     results = merged(same, chosen(carry, same), moved) + list(map(stacked, ys, found))
-    stacks = iter(results[count:])
-    for k, parts in deferred.items():
-        results[k] = completed(results[k] if k < carries else None, parts, stacks)
-    return results[:count]
+    return with_tails(results, tails)

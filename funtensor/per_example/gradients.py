@@ -36,7 +36,7 @@ def norms(loss: Loss) -> Callable[..., Array]:
     each = grads(loss)
 
     def per_example(params: Any, *batch: Any) -> Array:
-        return fnp.sqrt(sum(map(_squared_norms, _rows(each(params, *batch)))))
+        return fnp.sqrt(sum(map(_squared_norms, _leaves(each(params, *batch)))))
 
     return per_example
 
@@ -56,9 +56,10 @@ def clipped_sum(loss: Loss, clip_norm: float, *, by_leaf: bool = False) -> Calla
 
     def summed(params: Any, *batch: Any, mask: ArrayLike | None = None) -> Any:
         gradients = each(params, *batch)
-        rows = _rows(gradients)
+        wide = _leaves(gradients)
         # Squares that underflowed must not make a norm seem smaller than it is.
-        squares = [_squared_norms(g) + g.shape[1] * float(fnp.finfo(g.dtype).tiny) for g in rows]
+        lost = [math.prod(g.shape[1:]) * float(fnp.finfo(g.dtype).tiny) for g in wide]
+        squares = [_squared_norms(g) + least for g, least in zip(wide, lost)]
         total = sum(squares)
         keep = fnp.isfinite(total)
         if mask is not None:
@@ -66,11 +67,11 @@ def clipped_sum(loss: Loss, clip_norm: float, *, by_leaf: bool = False) -> Calla
 
         def reduced(leaf: Array, g: Array, own: Array) -> Array:
             factor = fnp.minimum(bound / fnp.sqrt(own if by_leaf else total), 1).astype(g.dtype)
-            clipped = fnp.where(keep[:, None], g * factor[:, None], 0)
-            return clipped.sum(axis=0).reshape(leaf.shape[1:]).astype(leaf.dtype)
+            kept, factor = (fnp.expand_dims(x, _own_axes(g)) for x in (keep, factor))
+            return fnp.where(kept, g * factor, 0).sum(axis=0).astype(leaf.dtype)
 
         leaves, structure = tree.flatten(gradients)
-        return structure.unflatten(map(reduced, leaves, rows, squares))
+        return structure.unflatten(map(reduced, leaves, wide, squares))
 
     return summed
 
@@ -89,8 +90,8 @@ def dots(loss: Loss) -> Callable[..., Array]:
             if fnp.shape(p) != fnp.shape(v):
                 shapes = f"{fnp.shape(v)}, not {fnp.shape(p)} like params{keystr(path)}"
                 raise located(ShapeError, f"dots: the vector has a leaf of shape {shapes}")
-        pairs = zip(_rows(each(params, *batch)), tree.leaves(vector))
-        return fnp.asarray(sum(g @ fnp.ravel(v) for g, v in pairs))
+        pairs = zip(_leaves(each(params, *batch)), tree.leaves(vector))
+        return fnp.asarray(sum(fnp.tensordot(g, v, g.ndim - 1) for g, v in pairs))
 
     return per_example
 
@@ -100,7 +101,8 @@ def gram(loss: Loss) -> Callable[..., Array]:
     each = grads(loss)
 
     def pairwise(params: Any, *batch: Any) -> Array:
-        return fnp.asarray(sum(g @ g.T for g in _rows(each(params, *batch))))
+        leaves = _leaves(each(params, *batch))
+        return fnp.asarray(sum(fnp.tensordot(g, g, [_own_axes(g)] * 2) for g in leaves))
 
     return pairwise
 
@@ -132,18 +134,22 @@ def positive(name: str, what: str, value: Any) -> float:
     return float(number)
 
 
-def _rows(gradients: Any) -> list[Array]:
-    """Each leaf as a matrix with a row for each example, in at least float32."""
+def _leaves(gradients: Any) -> list[Array]:
+    """In at least float32."""
     leaves = tree.leaves(gradients)
     if not leaves:
         raise located(ValueError, "per_example: params holds no array")
     if any(g.type.kind == "c" for g in leaves):
         raise located(TypeError, "per_example: params must be real. Split them into their parts.")
-    return [widened(g).reshape(len(g), math.prod(g.shape[1:])) for g in leaves]
+    return [widened(g) for g in leaves]
 
 
-def _squared_norms(rows: Array) -> Array:
-    return (rows * rows).sum(axis=1)
+def _own_axes(g: Array) -> tuple[int, ...]:
+    return tuple(range(1, g.ndim))
+
+
+def _squared_norms(g: Array) -> Array:
+    return (g * g).sum(axis=_own_axes(g))
 
 
 def _checked_mask(mask: ArrayLike, examples: int) -> Array:

@@ -1,5 +1,6 @@
 """The private gradient of DP-SGD: sample, clip, sum, add noise, and count the step."""
 
+import functools
 import math
 import os
 import threading
@@ -78,8 +79,9 @@ class DPSGD:
         self._rate = batch_size / self._examples
         self._with_key, self._random_bytes = with_key, random_bytes
 
-        def add_piece(total: Any, params: Any, piece: tuple[Any, ...], mask: Array) -> Any:
+        def add_piece(total: Any, params: Any, piece: tuple[Any, ...], mask: Any) -> Any:
             # A sum that was rounded to 16 bits would no longer have the bound on each example.
+            @functools.wraps(loss, updated=())
             def narrow_loss(wide: Any, *example: Any) -> Any:
                 return loss(tree.map(lambda w, p: w.astype(p.dtype), wide, params), *example)
 

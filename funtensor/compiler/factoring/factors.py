@@ -9,7 +9,7 @@ from funtensor.compiler import tuning
 from funtensor.core.array import Array
 from funtensor.core.dtypes import DType
 from funtensor.primitives.contraction import contract, spec_of
-from funtensor.primitives.elementwise import converted, select
+from funtensor.primitives.elementwise import converted, like, select
 from funtensor.primitives.indexing import gather, scatter
 from funtensor.primitives.shapes import broadcast, filled, reduce_sum, transposed
 
@@ -31,6 +31,17 @@ class Factor(NamedTuple):
         hot = self.hot and (rename(self.hot[0]), self.hot[1])
         return Factor(self.array, tuple(map(rename, self.labels)), hot)
 
+    def is_same(self, other: "Factor") -> bool:
+        return self.array is other.array and self[1:] == other[1:]
+
+    def shifted(self, offset: int, size: int) -> "Factor":
+        """One-hot rows moved along an axis of another size. Those that fall off it are zero."""
+        assert self.hot is not None
+        label, old = self.hot
+        index = _from_the_start(self.array, old)
+        inside = (index >= max(-offset, 0)) & (index < old)
+        return Factor(select(inside, index + offset, like(index, size)), self.labels, (label, size))
+
     def arranged(self, sizes: dict[Hashable, int]) -> Array:
         """The array with just these axes, in this order, repeated along those that it lacks."""
         own = [label for label in sizes if label in self.labels]
@@ -46,6 +57,10 @@ class Factor(NamedTuple):
         axes = tuple([axis for axis, label in enumerate(self.labels) if label not in kept])
         array = reduce_sum(self.array, axes=axes) if axes else self.array
         return Factor(array, tuple([label for label in self.labels if label in kept]))
+
+
+def _from_the_start(index: Array, size: int) -> Array:
+    return select(index < 0, index + size, index)
 
 
 def sizes_of(factors: Sequence[Factor]) -> dict[Hashable, int]:
@@ -150,7 +165,7 @@ def _without_one_hots(
     if len(hots) > 1 or not sharing:
 
         def same(*indices: Array) -> Array:
-            first, *others = (select(i < 0, i + size, i) for i in indices)
+            first, *others = (_from_the_start(i, size) for i in indices)
             inside = (first >= 0) & (first < size)
             return converted(inside & (first == others[0]) if others else inside, dtype)
 

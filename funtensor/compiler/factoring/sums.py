@@ -14,10 +14,12 @@ from typing import Any
 
 from funtensor.compiler.factoring.factors import Factor, combined, sizes_of
 from funtensor.core.array import Array
+from funtensor.core.concrete import Literal
+from funtensor.core.masks import rejected
 from funtensor.core.types import Shape
 from funtensor.primitives.elementwise import like, select
 from funtensor.primitives.shapes import reshaped
-from funtensor.primitives.slicing import concatenate
+from funtensor.primitives.slicing import along, concatenate, embed, sliced
 
 Term = tuple[Factor, ...]  # one factor or two
 
@@ -95,6 +97,13 @@ class Sum:
         rename: Any = lambda label: order.index(label) if label in order else label  # noqa: E731
         return self.each(lambda term: tuple([x.renamed(rename) for x in term]), fine=fine)
 
+    def nonzero(self) -> "Sum":
+        """Without the terms that are a literal zero."""
+        zero = [
+            len(t) == 1 and isinstance(t[0].array, Literal) and not t[0].array for t in self.terms
+        ]
+        return replace(self, terms=tuple(rejected(self.terms, zero)))
+
     def plus(self, other: "Sum") -> "Sum":
         return Sum(
             self.fine,
@@ -117,22 +126,81 @@ class Sum:
 
         return self.each(change)
 
-    def masked(self, keep: Factor) -> "Sum | None":
+    def sliced(self, label: int, part: range) -> "Sum | None":
+        """A run of places along one fine axis."""
+
+        def cut(x: Factor) -> Factor:
+            if x.hot and x.hot[0] == label:
+                return x.shifted(-part.start, len(part))
+            if label not in x.labels:
+                return x
+            return x._replace(array=sliced(x.array, x.labels.index(label), part))
+
+        fine = (*self.fine[:label], len(part), *self.fine[label + 1 :])
+        found = self.each(lambda term: tuple(map(cut, term)), fine=fine)
+        return found._without(label) if found and len(part) == 1 else found
+
+    def _without(self, label: int) -> "Sum | None":
+        """Drop a fine axis that has size 1."""
+
+        def rename(k: Hashable) -> Hashable:
+            return k - (k > label) if isinstance(k, int) else k
+
+        def dropped(x: Factor) -> Factor:
+            found = split(x.array, [[k] * (k != label) for k in x.labels], x.sizes)
+            return found._replace(hot=x.hot).renamed(rename)
+
+        if any(x.hot and x.hot[0] == label for term in self.terms for x in term):
+            return None
+        fine = self.fine[:label] + self.fine[label + 1 :]
+        return self.each(lambda term: tuple(map(dropped, term)), fine=fine)
+
+    def padded(self, label: int, part: range, size: int) -> "Sum | None":
+        """With one fine axis put at `part` of a longer one, and zeros elsewhere."""
+
+        def widened(x: Factor) -> Factor:
+            if x.hot and x.hot[0] == label:
+                return x.shifted(part.start, size)
+            if label not in x.labels:
+                return x
+            shape = tuple([size if k == label else n for k, n in zip(x.labels, x.array.shape)])
+            window = along(shape, x.labels.index(label), part)
+            return x._replace(array=embed(x.array, shape=shape, windows=(window,)))
+
+        def change(term: Term) -> Term | None:
+            return tuple(map(widened, term)) if label in sizes_of(term) else None
+
+        fine = (*self.fine[:label], size, *self.fine[label + 1 :])
+        return self.each(change, fine=fine, absorbs=True)
+
+    def selected(self, keep: Factor, other: "Sum") -> "Sum | None":
+        """This where `keep` is true, and the other elsewhere."""
+        both, mine, theirs = [], [], []
+        for x, y in itertools.zip_longest(self.terms, other.terms, fillvalue=()):
+            if chosen := _selected(keep, x, y):
+                both.append(chosen)
+            else:
+                mine.append(x)
+                theirs.append(y)
+        left = replace(self, terms=tuple(filter(None, mine)))._masked(keep)
+        right = replace(other, terms=tuple(filter(None, theirs)))._masked(
+            keep._replace(array=~keep.array)
+        )
+        return left and right and Sum(self.fine, tuple(both)).plus(left).plus(right)
+
+    def _masked(self, keep: Factor) -> "Sum | None":
         """Zero where `keep` is false. Both factors are zeroed, since zero times NaN is NaN."""
 
         def zeroed(x: Factor) -> Factor:
             return combined(lambda k, a: select(k, a, like(a, 0)), keep, x)
 
-        def spans(x: Factor) -> bool:
-            return x.hot is None and set(keep.labels) <= set(x.labels)
-
         def change(term: Term) -> Term | None:
-            if any(map(spans, term)):
-                return tuple([zeroed(x) if spans(x) else x for x in term])
+            if any(_spans(x, keep) for x in term):
+                return tuple([zeroed(x) if _spans(x, keep) else x for x in term])
             one = Factor(like(term[0].array, 1), ())
             return (*term, zeroed(one)) if len(term) == 1 else None
 
-        missed = any(not (x.hot or spans(x)) for term in self.terms for x in term)
+        missed = any(not (x.hot or _spans(x, keep)) for term in self.terms for x in term)
         return self.each(change, absorbs=self.absorbs or missed)
 
     def gathered_terms(self) -> list[Term]:
@@ -144,6 +212,21 @@ class Sum:
             joinable = len(term) == 2 and len(summed) == 1
             alike[(*own, *[x.hot for x in term]) if joinable else number].append(term)
         return [terms[0] if len(terms) == 1 else _joined(terms) for terms in alike.values()]
+
+
+def _spans(x: Factor, mask: Factor) -> bool:
+    return x.hot is None and set(mask.labels) <= set(x.labels)
+
+
+def _selected(keep: Factor, first: Term, second: Term) -> Term | None:
+    """One term for a choice between two, if they differ only in factors that can be chosen."""
+    if [(x.sizes, x.hot) for x in first] != [(x.sizes, x.hot) for x in second]:
+        return None
+    if not all(x.is_same(y) or _spans(x, keep) for x, y in zip(first, second)):
+        return None
+    return tuple(
+        [x if x.is_same(y) else combined(select, keep, x, y) for x, y in zip(first, second)]
+    )
 
 
 def _joined(terms: Sequence[Term]) -> Term:
