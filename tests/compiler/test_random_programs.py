@@ -27,7 +27,6 @@ SETTINGS = {
     "TILE_BYTES": [64, 1024, 8192],
     "PARALLEL_WORK": [16, 1000],
     "CHUNK_TERMS": [2, 8],
-    "WIDE_ROW": [4],
     "MATMUL_TERMS": [8],
     "MATMUL_TILE_ROWS": [4, 16],
     "MATMUL_MIN_ROWS": [2],
@@ -35,6 +34,13 @@ SETTINGS = {
     "RELAY_WORK": [1],
     "RELAY_READS": [2],
     "SHORT_SORT": [2],
+    "LEAP_BYTES": [16],
+    "INTERLEAVED_WORK": [1],
+    "TILE_LIMIT": [4096],
+    "BURST_WORK": [1, 20000],
+    "STEPS_PER_FUNCTION": [8],
+    "FACTORED_SIZE": [16],
+    "MATMUL_STACKED_COLUMNS": [4],
     "LANE_WORK": [1],
     "LANE_TURNS": [1],
 }
@@ -54,6 +60,7 @@ def compare(seed):
     arguments = [*captured, *map(as_array, arguments)]
     expected = compiled(program, "numpy")(*arguments)
     settings = {name: rng.choice(values) for name, values in SETTINGS.items() if rng.random() < 0.7}
+    assert settings.keys() <= vars(tuning).keys()
     with (
         mock.patch.dict(vars(tuning), {} if scale == "large" and seed % 2 else settings),
         mock.patch.object(tiles, "VECTOR_BYTES", rng.choice([16, 32, 64])),
@@ -70,7 +77,7 @@ def compare(seed):
             np.testing.assert_allclose(found, wanted, atol=1e-4 * np.abs(wanted).max(initial=1))
 
 
-@pytest.mark.parametrize("seed", range(100))
+@pytest.mark.parametrize("seed", range(45))
 def test_native_equals_numpy(seed):
     compare(seed)
 

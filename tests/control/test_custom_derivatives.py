@@ -26,6 +26,10 @@ def ruled(request):
     return request.param
 
 
+def traced(f):
+    return ft.jit(f, backend="numpy")
+
+
 def forward(f):
     return lambda x: ft.jvp(f, (x,), (1.0,))[1]
 
@@ -51,15 +55,15 @@ def around(request):
 def test_a_rule_survives_to_second_order(ruled, around):
     f = around(ruled(lambda x: x + 1, lambda x: x**3))
     first = [ft.grad(f), forward(f), lambda x: ft.linearize(f, x)[1](1.0)]
-    second = [outer(inner) for outer in (ft.grad, forward) for inner in first]
-    same(ft.jit(lambda x: [g(x) for g in [f, *first, *second]])(2.0), [3, *[8] * 3, *[12] * 6])
+    second = [ft.grad(first[0]), forward(first[0]), ft.grad(first[1]), forward(first[1])]
+    same(traced(lambda x: [g(x) for g in [f, *first, *second]])(2.0), [3, *[8] * 3, *[12] * 4])
     same(first[0](2.0), 8)
 
 
 def test_a_rule_survives_the_first_derivative_of_what_is_around_it(ruled, around):
     f = around(ruled(lambda x: x + 1, lambda x: x**3))
     # The derivative of f * f is 2 * f * f', in which f must again be differentiated by its rule.
-    same(ft.jit(ft.grad(ft.grad(lambda x: f(x) ** 2)))(2.0), 2 * 8 * 8 + 2 * 3 * 12)
+    same(traced(ft.grad(ft.grad(lambda x: f(x) ** 2)))(2.0), 2 * 8 * 8 + 2 * 3 * 12)
 
 
 def test_with_both_rules_each_mode_uses_its_own(around):

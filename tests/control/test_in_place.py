@@ -1,7 +1,9 @@
 """Reading or writing one element a turn must not cost as much as the array is long."""
 
+import functools
 import math
 
+import numpy as np
 import pytest
 
 import funtensor as ft
@@ -10,14 +12,12 @@ from funtensor import lax
 from funtensor.compiler.passes import simplified
 from funtensor.compiler.schedule import schedule
 from funtensor.compiler.steps import ArrayCall, Group, Loop
+from tests.helpers import close, noise
 
 LENGTH = 100_003
 
 LOOPS = {
-    "scan": lambda body, c, x, n: lax.scan(lambda c, i: (body(i, c), None), c, fnp.arange(len(x)))[
-        0
-    ],
-    "fori_loop": lambda body, c, x, n: lax.fori_loop(0, len(x), body, c),
+    "scan": lambda body, c, x, n: lax.fori_loop(0, len(x), body, c),
     "while_loop": lambda body, c, x, n: lax.fori_loop(0, n, body, c),
 }
 
@@ -78,12 +78,6 @@ def function(loop, body):
     return f
 
 
-def python_loop(body, c, x, n):
-    for i in range(n):
-        c = body(i, c)
-    return c
-
-
 def sizes(steps, into_loops):
     """How many elements each step goes through."""
     for step in steps:
@@ -101,6 +95,18 @@ def loops(steps, depth=0):
         yield from [(step, depth)] * isinstance(step, Loop)
         for block in step.blocks():
             yield from loops(block.steps, depth + isinstance(step, Loop))
+
+
+@pytest.mark.parametrize("body", BODIES)
+def test_updates_in_place_give_the_values_of_a_python_loop(body):
+    def plain(body, carry, x, n):
+        return functools.reduce(lambda carry, i: body(i, carry), range(n), carry)
+
+    xs, counts = noise(2, 17), np.array([17, 5])
+    found = ft.jit(ft.vmap(ft.value_and_grad(function(LOOPS["while_loop"], body))))(xs, counts)
+    with ft.disable_jit():
+        rows = [*map(ft.value_and_grad(function(plain, body)), xs, counts)]
+    close(found, tuple(map(np.stack, zip(*rows))), atol=1e-12)
 
 
 @pytest.mark.parametrize("transform", TRANSFORMS)

@@ -153,3 +153,10 @@ def test_examples_stop_at_their_own_times(size, run):
 
     starts = np.arange(1, size + 1)
     same(run(ft.vmap(collatz))(starts), [count(n) for n in starts.tolist()])
+
+
+def test_a_loop_mapped_over_one_example_and_then_over_many(run):
+    def f(x):
+        return lax.while_loop(lambda x: x < 9, lambda x: 2 * x, x)
+
+    same(run(ft.vmap(ft.vmap(f)))(np.array([[1], [5], [9]])), [[16], [10], [9]])

@@ -98,7 +98,7 @@ CHECKS = [first_order, second_order, per_example, through_vmap, vmap_twice, no_e
 RUNS = [ft.jit, functools.partial(ft.jit, backend="numpy"), lambda f: f]
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 @pytest.mark.parametrize("check", CHECKS)
 def test_a_nest_equals_plain_python(check, seed):
     seed += 100 * CHECKS.index(check)

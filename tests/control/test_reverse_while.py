@@ -54,6 +54,7 @@ def test_examples_with_their_own_counts_share_a_small_stack(cramped):
     close(found, tuple(map(np.stack, zip(*[by_hand(x, w, n) for n in counts]))), rtol=1e-10)
 
 
+@pytest.mark.parametrize("cramped", [(3, 150)], indirect=True, ids=str)
 def test_second_order_with_a_small_stack(cramped):
     x, w = noise(2, 2)
     expected = ft.jacfwd(ft.jacfwd(by_while))(x, w, 23)

@@ -56,7 +56,7 @@ def as_scalars(turn: Program, consts: int) -> LaneLoop | None:
     test, *updates = (stored[b, Index(i)] for b in outputs for i in range(b.size))
     state = [graph.load(b, Index(i)) for b in inputs[consts:] for i in range(b.size)]
     nodes = reachable([test, *updates, *state])
-    if len(nodes) > tuning.BLOCK_NODES:
+    if len(nodes) > tuning.BLOCK_NODES or any(node.kind == "loop" for node in nodes):
         return None
     fixed = sorted((x for x in nodes - set(state) if x.kind == "load"), key=lambda x: x.serial)
     places = tuple([(inputs.index(x.detail[0]), x.detail[1].offset) for x in (*fixed, *state)])
