@@ -44,6 +44,9 @@ class Primitive:
 
     cost = 8  # of its scalar rule, in rough cycles for one vector
     spreads_nan = True  # its derivative may turn a zero cotangent into NaN
+    # For loops, branches and collectives; `primitives.control.HigherOrder` describes them.
+    split: Rule | None = None
+    guard: Rule | None = None
 
     def __init__(
         self,

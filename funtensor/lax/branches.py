@@ -22,6 +22,7 @@ from funtensor.transforms.boundary import (
     leaves_like,
     require_callable,
 )
+from funtensor.transforms.collectives import in_step, reach_other_ranks
 from funtensor.transforms.cond_rules import apply_cond
 from funtensor.transforms.jit import jit_is_disabled
 from funtensor.transforms.programs import traced
@@ -87,6 +88,8 @@ def _branch(
         for column, path in zip(zip(*[p.output_types for p in programs]), structure.paths())
     ]
     index = converted(index, dtypes.int64)
+    if reach_other_ranks(programs):
+        index = in_step(name, index)
     result: T = structure.unflatten(
         apply_cond(index, captured + values, [_giving(p, types) for p in programs])
     )

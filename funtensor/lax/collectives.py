@@ -1,6 +1,7 @@
-"""Reaching across the examples of `vmap(..., axis_name=name)`.
+"""Reaching across the examples of `vmap(..., axis_name=name)`, or the ranks of a job.
 
-Each function takes a tree, and a name or a tuple of names.
+Each function takes a tree, and a name or a tuple of names. After `distributed.init(name)`, each
+rank is one example of the axis of that name.
 """
 
 import math
@@ -13,8 +14,11 @@ from funtensor.core.array import Array
 from funtensor.primitives.elementwise import converted
 from funtensor.transforms.boundary import flatten_arrays
 from funtensor.transforms.collectives import NamedAxis, gather_over, named_axis, sum_over
+from funtensor.tree import Structure
 
 __all__ = ["all_gather", "axis_index", "axis_size", "pmax", "pmean", "pmin", "psum"]
+
+Reduction = Callable[[NamedAxis, list[Array]], list[Array]]
 
 
 def _axes(axis_name: Hashable) -> list[NamedAxis]:
@@ -23,19 +27,23 @@ def _axes(axis_name: Hashable) -> list[NamedAxis]:
     ]
 
 
-def _across(x: Any, axis_name: Hashable, combine: Callable[[Array, NamedAxis], Array]) -> Any:
-    values, structure = flatten_arrays(x, "the operand of a collective")
-    for axis in reversed(_axes(axis_name)):
-        values = [combine(value, axis) for value in values]
-    return structure.unflatten(values)
+def _leaves(x: Any, name: str) -> tuple[list[Array], Structure]:
+    return flatten_arrays(x, f"the operand of {name}")
 
 
-def _gathered(x: Array, axis: NamedAxis) -> Array:
-    return gather_over(x, axis.position, size=axis.size)
+def _reduced(values: list[Array], axis_name: Hashable, combine: Reduction) -> list[Array]:
+    # Ranks come last, when there is least to send.
+    for axis in sorted(_axes(axis_name), key=lambda axis: axis.ranks is not None):
+        values = combine(axis, values)
+    return values
 
 
-def _summed(x: Array, axis: NamedAxis) -> Array:
-    return sum_over(converted(x, dtypes.int64) if x.dtype == dtypes.bool_ else x, axis.position)
+def _extreme(x: Any, axis_name: Hashable, name: str, reduce: Callable[..., Array]) -> Any:
+    def combine(axis: NamedAxis, values: list[Array]) -> list[Array]:
+        return [reduce(every, 0) for every in gather_over.over(axis, values)]
+
+    values, structure = _leaves(x, name)
+    return structure.unflatten(_reduced(values, axis_name, combine))
 
 
 def axis_size(axis_name: Hashable) -> int:
@@ -59,28 +67,28 @@ def psum(x: Any, axis_name: Hashable) -> Any:
     >>> ft.vmap(lambda x: x / psum(x, "i"), axis_name="i")(fnp.asarray([1.0, 3.0])).tolist()
     [0.25, 0.75]
     """
-    return _across(x, axis_name, _summed)
+    values, structure = _leaves(x, "psum")
+    numbers = [converted(v, dtypes.int64) if v.dtype == dtypes.bool_ else v for v in values]
+    return structure.unflatten(_reduced(numbers, axis_name, sum_over.over))
 
 
 def pmean(x: Any, axis_name: Hashable) -> Any:
     """The mean over the examples."""
-
-    def mean(value: Array, axis: NamedAxis) -> Array:
-        dtype, weak = dtypes.inexact_of(value.dtype), value.type.weak
-        total = _summed(converted(value, dtypes.accumulator_of(dtype), weak), axis)
-        return converted(total / axis.size, dtype, weak)
-
-    return _across(x, axis_name, mean)
+    values, structure = _leaves(x, "pmean")
+    kinds = [(dtypes.inexact_of(v.dtype), v.type.weak) for v in values]
+    wide = [converted(v, dtypes.accumulator_of(d), weak) for v, (d, weak) in zip(values, kinds)]
+    totals, count = _reduced(wide, axis_name, sum_over.over), axis_size(axis_name)
+    return structure.unflatten(converted(t / count, *kind) for t, kind in zip(totals, kinds))
 
 
 def pmax(x: Any, axis_name: Hashable) -> Any:
     """The maximum over the examples."""
-    return _across(x, axis_name, lambda value, axis: fnp.max(_gathered(value, axis), 0))
+    return _extreme(x, axis_name, "pmax", fnp.max)
 
 
 def pmin(x: Any, axis_name: Hashable) -> Any:
     """The minimum over the examples."""
-    return _across(x, axis_name, lambda value, axis: fnp.min(_gathered(value, axis), 0))
+    return _extreme(x, axis_name, "pmin", fnp.min)
 
 
 def all_gather(x: Any, axis_name: Hashable, *, axis: int = 0, tiled: bool = False) -> Any:
@@ -95,5 +103,8 @@ def all_gather(x: Any, axis_name: Hashable, *, axis: int = 0, tiled: bool = Fals
         shape[axis] *= count
         return fnp.reshape(fnp.moveaxis(rows, 0, axis % value.ndim), shape)
 
-    values, structure = flatten_arrays(x, "the operand of all_gather")
-    return structure.unflatten(map(arranged, values, _across(values, axis_name, _gathered)))
+    values, structure = _leaves(x, "all_gather")
+    gathered = values
+    for named in reversed(_axes(axis_name)):
+        gathered = gather_over.over(named, gathered)
+    return structure.unflatten(map(arranged, values, gathered))

@@ -26,6 +26,7 @@ from funtensor.transforms.boundary import (
     name_of,
     require_callable,
 )
+from funtensor.transforms.collectives import in_step, reach_other_ranks
 from funtensor.transforms.jit import jit_is_disabled
 from funtensor.transforms.scan_rules import apply_scan
 from funtensor.transforms.vmap import vmap
@@ -179,9 +180,11 @@ def while_loop(
         return results
 
     staged, carry = _traced_body(lambda c: (body_fun(c), []), structure, carry, [], "while_loop")
-    (goes_on, body), captured = sharing_captures(
-        stage(test, [x.type for x in carry], "while_loop"), staged
-    )
+    types = [x.type for x in carry]
+    tested = stage(test, types, "while_loop")
+    if reach_other_ranks([tested[0], staged[0]]):
+        tested = stage(lambda *xs: [in_step("while_loop", test(*xs)[0])], types, "while_loop")
+    (goes_on, body), captured = sharing_captures(tested, staged)
     state = structure.unflatten(apply_while(goes_on, body, [*captured, *carry], len(captured)))
     return state
 

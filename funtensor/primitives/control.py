@@ -22,8 +22,6 @@ class HigherOrder(Builtin):
     operands' cotangents so far, so that reading one element inside does not cost a whole array.
     """
 
-    split: Rule | None = None
-    guard: Rule | None = None
     transpose_onto: Rule | None = None
 
     def __init__(self, name: str, result_type: Rule, **rules: Any) -> None:

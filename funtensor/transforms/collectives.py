@@ -1,32 +1,50 @@
-"""Operations across the examples of a named vmap axis.
+"""Operations across a named axis: the examples of a vmap, or the ranks of a job.
 
-A name stands for a tracer: the index of the example. Each collective takes that as an operand,
+A name stands for an array: the index of the example. Each collective takes that as an operand,
 so the vmap that it belongs to is simply the one for which that operand is mapped, and loops and
-jitted functions capture it like any other value.
+jitted functions capture it like any other value. A vmap replaces its own collectives with plain
+array operations. Those over ranks are left, and running one exchanges messages.
 """
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, Protocol
 
 from funtensor.core.array import Array
+from funtensor.core.concrete import NDArray
 from funtensor.core.errors import located
-from funtensor.core.masks import Mask
-from funtensor.core.primitive import Builtin
+from funtensor.core.ir import Program
+from funtensor.core.masks import Mask, chosen, merged, present, rejected
+from funtensor.core.primitive import Builtin, Rule
+from funtensor.primitives.checks import ensure
 from funtensor.primitives.indexing import gather
-from funtensor.primitives.rules import linear
+from funtensor.primitives.reductions import reduce_max, reduce_min
+from funtensor.primitives.rules import Tangent
 from funtensor.primitives.shapes import all_mapped, moved, reduce_sum
 from funtensor.transforms.batching import Shared
+from funtensor.transforms.tape import Tape
+
+
+class Ranks(Protocol):
+    """Processes that each hold one example of an axis. The results are new arrays."""
+
+    def psum(self, values: Sequence[NDArray]) -> list[NDArray]: ...
+
+    def all_gather(self, values: Sequence[NDArray]) -> list[NDArray]: ...
 
 
 class NamedAxis(NamedTuple):
     name: Hashable
     size: int
     position: Array
+    ranks: Ranks | None = None
 
 
 bound_axes: ContextVar[tuple[NamedAxis, ...]] = ContextVar("bound_axes", default=())
+# Outside every vmap. One is added when the process joins a job and never removed, so no trace
+# that jit has kept can go stale.
+rank_axes: list[NamedAxis] = []
 
 
 @contextmanager
@@ -40,46 +58,111 @@ def binding(axis: NamedAxis) -> Iterator[None]:
 
 def named_axis(name: Hashable) -> NamedAxis:
     """The innermost axis of that name."""
-    for axis in bound_axes.get():
+    axes = *bound_axes.get(), *rank_axes
+    for axis in axes:
         if axis.name == name:
             return axis
-    names = [axis.name for axis in bound_axes.get()]
-    raise located(NameError, f"no vmap around this has axis_name={name!r}; the names are {names}")
+    raise located(
+        NameError,
+        f"neither distributed.init nor a vmap around this has axis_name={name!r}; "
+        f"the names are {[axis.name for axis in axes]}",
+    )
 
 
-def _outside(*values: Any, **params: Any) -> NoReturn:
-    raise located(RuntimeError, "a collective cannot run for one example at a time")
+class Collective(Builtin):
+    """`(position, *values, size, ranks) -> results`: the same linear map of each of the values.
+
+    It takes many at once so that ranks can send them together. It is an effect because every
+    rank must run it, in the same order, whatever that rank does with the results.
+    """
+
+    def __init__(self, name: str, stacks: bool, transpose: Rule) -> None:
+        self.stacks = stacks  # the examples along a new first axis; otherwise it adds them
+        super().__init__(
+            name,
+            lambda _, *types, size, ranks: [
+                t.with_shape((size, *t.shape)) if stacks else t for t in types
+            ],
+            self._exchange,
+            jvp=self._jvp,
+            transpose=transpose,
+            batch=self._batch,
+            multiple_results=True,
+            effectful=True,
+        )
+        self.split = self._split
+        # An inactive example still takes part, or the others would wait for it.
+        self.guard = lambda active, *operands, **params: self.bind(operands, params)
+
+    def over(self, axis: NamedAxis, values: Sequence[Array]) -> list[Array]:
+        return self.each(axis.position, values, size=axis.size, ranks=axis.ranks)
+
+    def each(self, position: Array, values: Sequence[Tangent], **params: Any) -> list[Any]:
+        """The results for the values that are not None."""
+        given = present(values)
+        operands: list[Any] = [position, *chosen(values, given)]
+        return merged(given, self.bind(operands, params) if True in given else ())
+
+    def _exchange(self, _: NDArray, *values: NDArray, size: int, ranks: Ranks | None) -> Any:
+        if ranks is None:
+            raise located(RuntimeError, "a collective cannot run for one example at a time")
+        return ranks.all_gather(values) if self.stacks else ranks.psum(values)
+
+    def _jvp(self, primals: Sequence[Array], tangents: Sequence[Tangent], **params: Any) -> Any:
+        return self.bind(primals, params), self.each(primals[0], tangents[1:], **params)
+
+    def _split(self, tape: Tape, operands: Sequence[Array], **params: Any) -> list[Array]:
+        position, *values = operands
+        waiting = tuple(map(tape.owns, values))
+        now = self.each(position, rejected(values, waiting), **params)
+        return merged(waiting, tape.record(self, [position, *chosen(values, waiting)], params), now)
+
+    def _batch(self, operands: Sequence[Array], mapped: Mask, **params: Any) -> list[Any]:
+        if mapped[0] and params["ranks"] is None:
+            every = all_mapped(operands, mapped)[1:]
+            return [Shared(x if self.stacks else reduce_sum(x, axes=(0,))) for x in every]
+        return [
+            (moved(x, 1, 0) if self.stacks else x) if mine else Shared(x)
+            for x, mine in zip(self.bind(operands, params), mapped[1:])
+        ]
 
 
-def _sum_batch(operands: Sequence[Array], mapped: Mask) -> Any:
-    if not mapped[1]:
-        return sum_over(*operands)
-    return Shared(reduce_sum(all_mapped(operands, mapped)[0], axes=(0,)))
+def _sum_transpose(cotangents: Sequence[Tangent], position: Array, *_: Any, **params: Any) -> Any:
+    return [None, *sum_over.each(position, cotangents, **params)]
 
 
-def _gather_batch(operands: Sequence[Array], mapped: Mask, size: int) -> Any:
-    if not mapped[1]:
-        return moved(gather_over(*operands, size=size), 1, 0)
-    return Shared(all_mapped(operands, mapped)[0])
+def _gather_transpose(
+    cotangents: Sequence[Tangent], position: Array, *_: Any, **params: Any
+) -> list[Tangent]:
+    totals = _sum_transpose(cotangents, position, **params)
+    return [None if x is None else gather(x, position, batch=0) for x in totals]
 
 
-# sum_over(x, position): the sum over the examples, for each of them. It is its own transpose.
-sum_over: Builtin = linear(
-    "psum",
-    lambda x, position: x,
-    _outside,
-    transpose=lambda cotangent, x, position: [sum_over(cotangent, position), None],
-    batch=_sum_batch,
-)
+sum_over: Collective = Collective("psum", stacks=False, transpose=_sum_transpose)
+gather_over = Collective("all_gather", stacks=True, transpose=_gather_transpose)
 
-# gather_over(x, position, size): the values of all the examples, along a new first axis.
-gather_over: Builtin = linear(
-    "all_gather",
-    lambda x, position, size: x.with_shape((size, *x.shape)),
-    _outside,
-    transpose=lambda cotangent, x, position, size: [
-        gather(sum_over(cotangent, position), position, batch=0),
-        None,
-    ],
-    batch=_gather_batch,
-)
+
+def reach_other_ranks(programs: Iterable[Program]) -> bool:
+    """Whether there are other ranks, and one of the programs has a collective over them."""
+    return any(axis.size > 1 for axis in rank_axes) and any(
+        e.params["ranks"]
+        if isinstance(e.primitive, Collective)
+        else reach_other_ranks(e.programs())
+        for program in programs
+        for e in program.equations
+    )
+
+
+def in_step(name: str, choice: Array) -> Array:
+    """The scalar that steers code with collectives, checked to be the same on every rank.
+
+    A rank that skipped a collective would have its next one paired with the others' last.
+    """
+    (every,) = gather_over.over(rank_axes[0], [choice])
+    ensure(
+        reduce_min(every, axes=(0,)) == reduce_max(every, axes=(0,)),
+        RuntimeError,
+        f"{name}: the ranks go different ways around a collective. Decide by a value that they "
+        "share, such as a pmax, or take the collective outside.",
+    )
+    return choice

@@ -18,7 +18,7 @@ from funtensor.core.primitive import Params, Primitive
 from funtensor.core.trace import Trace, under
 from funtensor.core.types import ArrayType
 from funtensor.primitives.checks import check
-from funtensor.primitives.control import HigherOrder, cond, scan, while_loop
+from funtensor.primitives.control import cond, scan, while_loop
 from funtensor.primitives.dynamic import dynamic_slice
 from funtensor.primitives.elementwise import converted, like, select
 from funtensor.primitives.indexing import scatter
@@ -41,7 +41,7 @@ class Guard(Trace):
         with under(self.parent):
             if primitive is check:
                 return check.bind([operands[0] | ~self.active, *operands[1:]], params)
-            if isinstance(primitive, HigherOrder) and primitive.guard is not None:
+            if primitive.guard is not None:
                 return primitive.guard(self.active, *operands, **params)
             if not primitive.effectful:
                 operands = gated(self.active, operands) if primitive.spreads_nan else operands

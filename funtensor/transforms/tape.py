@@ -43,7 +43,7 @@ class Tape(Trace):
                 break
         else:
             return self.parent.apply(primitive, operands, params)
-        if isinstance(primitive, HigherOrder) and primitive.split is not None:
+        if primitive.split is not None:
             return primitive.split(self, operands, **params)
         return self.record(primitive, operands, params)
 
