@@ -33,7 +33,7 @@ _SPINS = 10_000  # pauses before a worker sleeps: a few hundred microseconds
 _LINE = 8
 _TICKETS, _FUNCTION, _FRAME = 0, 1, 2  # tickets: (first task left) << 32 | (one past the last)
 _DONE = _LINE
-_BUSY, _STARTED = 2 * _LINE, 2 * _LINE + 1
+_BUSY, _STARTED, _SPARED = 2 * _LINE, 2 * _LINE + 1, 2 * _LINE + 2
 _ASLEEP, _LOCK = 3 * _LINE, 3 * _LINE + 1  # of worker 0; worker i's are i lines further on
 _STATE_BYTES = 8 * _LINE * (3 + THREADS)
 
@@ -41,6 +41,12 @@ _STATE_BYTES = 8 * _LINE * (3 + THREADS)
 _allocate = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)
 _STATE = -(-_allocate(("PyMem_RawCalloc", ctypes.pythonapi))(1, _STATE_BYTES + 64) // 64) * 64
 os.register_at_fork(after_in_child=lambda: ctypes.memset(_STATE, 0, _STATE_BYTES))
+
+
+def use_at_most(count: int) -> None:
+    """Leave the other processors alone from now on, in code that is already compiled too."""
+    spared = ctypes.c_int64.from_address(_STATE + 8 * _SPARED)
+    spared.value = max(spared.value, THREADS - count)
 
 
 class _Shared:
@@ -153,16 +159,22 @@ def parallel(module: Module, name: str) -> None:
             code.call("sched_yield", int32)
         return shared.get(_DONE) != tasks, [spins + 1]
 
-    with code.when(shared.update("xchg", _BUSY, 1) != 0):  # another caller has the workers
+    def alone() -> None:
         code.each(tasks, lambda task: code.call(function, None, frame, task, 0))
         code.leave()
+
+    threads = THREADS - shared.get(_SPARED)
+    with code.when(threads == 1):
+        alone()
+    with code.when(shared.update("xchg", _BUSY, 1) != 0):  # another caller has the workers
+        alone()
     with code.when(shared.update("xchg", _STARTED, 1) == 0):
-        code.each(THREADS, start, start=1)
+        code.each(threads, start, start=1)
     code.store(shared.word(_FUNCTION), function)
     code.store(shared.word(_FRAME), frame)
     shared.update("xchg", _DONE, 0)
     shared.update("xchg", _TICKETS, tasks)
-    code.each(code.least(tasks, THREADS), wake, start=1)
+    code.each(code.least(tasks, threads), wake, start=1)
     code.call(work, None, 0)
     code.do_while(wait, code.constant(0, int64))
     shared.update("xchg", _BUSY, 0)
