@@ -49,6 +49,7 @@ __all__ = [
     "data",
     "default_float",
     "disable_jit",
+    "distributed",
     "eval_shape",
     "get_default_float",
     "grad",
@@ -86,7 +87,7 @@ __all__ = [
 ]
 
 # Packages that are imported when first asked for.
-_LAZY = ("data", "image", "optim", "per_example", "privacy")
+_LAZY = ("data", "distributed", "image", "optim", "per_example", "privacy")
 _T = TypeVar("_T")
 
 ShapeDtypeStruct = ArrayType

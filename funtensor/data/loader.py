@@ -1,11 +1,11 @@
 """Batches of a dataset. Each is a function of the step's number, so a loader has no state."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any, Literal
 
+from funtensor import lax, random
 from funtensor import numpy as fnp
-from funtensor import random
 from funtensor.core.array import Array, ArrayLike
 from funtensor.core.errors import located
 from funtensor.data.dataset import Dataset
@@ -20,6 +20,9 @@ class Loader:
     With "pad" every item is `(batch, mask)`. The mask is False for the padding, which repeats real
     examples, so a loss is finite on it. `len(loader)` is the number of batches in an epoch.
 
+    With an `axis_name`, each rank (or example of a vmap) gets its own part of every batch. The
+    batches themselves do not depend on the number of ranks. Uneven parts need "pad".
+
     >>> loader = Loader(fnp.arange(5), 2, last="pad")
     >>> [(batch.tolist(), mask.tolist()) for batch, mask in loader][1:]
     [([2, 3], [True, True]), ([4, 0], [True, False])]
@@ -32,9 +35,10 @@ class Loader:
         *,
         key: KeyLike | None = None,
         last: Literal["keep", "drop", "pad"] = "keep",
+        axis_name: Hashable = None,
     ) -> None:
         one_of("Loader", "last", last, ("keep", "drop", "pad"))
-        self.dataset, self.last = Dataset(dataset), last
+        self.dataset, self.last, self.axis_name = Dataset(dataset), last, axis_name
         self.batch_size = _at_least(1, "batch_size", batch_size)
         self.key = None if key is None else Key(state_of("Loader", key))
         if not len(self):
@@ -100,8 +104,27 @@ class Loader:
         return fnp.resize(order, len(self) * self.batch_size) if self.last == "pad" else order
 
     def _item(self, examples: Array, places: Array) -> Any:
+        real = places < len(self.dataset)
+        if self.axis_name is not None:
+            size = examples.shape[-1]
+            mine = self._part(size)
+            examples, real = examples[..., mine % size], real[..., mine % size] & (mine < size)
         batch = self.dataset[examples]
-        return (batch, places < len(self.dataset)) if self.last == "pad" else batch
+        return (batch, real) if self.last == "pad" else batch
+
+    def _part(self, size: int) -> Array:
+        """This rank's places in a batch. Those from `size` on are padding."""
+        ranks = lax.axis_size(self.axis_name)
+        short = len(self.dataset) % self.batch_size if self.last == "keep" else 0
+        for count in (self.batch_size, short):
+            if count % ranks and self.last != "pad":
+                raise located(
+                    ValueError,
+                    f"Loader: a batch of {count} does not divide among {ranks} ranks, and a mean "
+                    "of their means would be wrong. Use last='pad', and weight by the mask.",
+                )
+        each = -(-size // ranks)
+        return lax.axis_index(self.axis_name) * each + fnp.arange(each)
 
 
 def _at_least(least: int, what: str, value: Any) -> int:

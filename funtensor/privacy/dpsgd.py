@@ -19,6 +19,7 @@ from funtensor.numpy.arguments import widened
 from funtensor.per_example.gradients import clipped_sum, positive
 from funtensor.privacy.accounting import epsilon, whole
 from funtensor.privacy.randomness import RandomBytes, noised, poisson_sample, words
+from funtensor.privacy.team import Team
 from funtensor.random import wrap_key_data
 from funtensor.transforms.jit import eval_shape, jit
 from funtensor.tree_util import keystr
@@ -31,6 +32,8 @@ class DPSGD:
     """Private estimates of the gradient of the mean loss over a data set, for any optimizer.
 
     It draws its own batches, since the guarantee holds only if they are Poisson samples.
+    After `distributed.init`, every rank makes one with all of the data. They share each step's
+    work and get the same gradient, with one rank's noise.
 
     Args:
         loss: `loss(params, *example)`, a scalar for one example.
@@ -64,12 +67,13 @@ class DPSGD:
         random_bytes: RandomBytes = os.urandom,
     ) -> None:
         self._data, self._examples = _checked_data(data)
+        self._team = Team(self._data)
         batch_size = whole("DPSGD", "batch_size", batch_size, 1)
         if batch_size > self._examples:
             problem = f"batch_size is {batch_size}, but there are {self._examples} examples"
             raise located(ValueError, f"DPSGD: {problem}")
         if piece_size is None:
-            usual = math.ceil(batch_size + 2 * math.sqrt(batch_size))
+            usual = math.ceil((batch_size + 2 * math.sqrt(batch_size)) / self._team.size)
             piece_size = min(_PIECE_SIZE, usual, self._examples)
         clip_norm = positive("DPSGD", "clip_norm", clip_norm)
         self._noise_multiplier = positive("DPSGD", "noise_multiplier", noise_multiplier)
@@ -77,6 +81,12 @@ class DPSGD:
         self._piece_size = whole("DPSGD", "piece_size", piece_size, 1)
         self._steps = whole("DPSGD", "steps", steps, 0)
         self._rate = batch_size / self._examples
+        self._settings = [
+            f"{self._examples} examples",
+            f"{batch_size=}",
+            f"{clip_norm=}",
+            f"noise_multiplier={self._noise_multiplier}",
+        ]
         self._with_key, self._random_bytes = with_key, random_bytes
 
         def add_piece(total: Any, params: Any, piece: tuple[Any, ...], mask: Any) -> Any:
@@ -122,15 +132,24 @@ class DPSGD:
                 "DPSGD.gradient cannot be called under jit, grad or vmap, which would reuse its "
                 "sample and its noise. It compiles itself; give its result to a jitted update.",
             )
-        sample = poisson_sample(self._random_bytes, self._examples, self._rate)
+        team = self._team
+        team.agree([*self._settings, f"steps={self._steps}"])
+        sample = team.part(
+            team.once(lambda: poisson_sample(self._random_bytes, self._examples, self._rate))
+        )
         total = self._zeros(params)
         for start in range(0, len(sample), self._piece_size):
             indices = sample[start : start + self._piece_size]
             total = self._add_piece(total, params, *self._piece(indices))
         if not len(sample):  # a loss that is wrong is refused all the same
             eval_shape(self._add_piece, total, params, *self._piece(sample))
-        bits = tree.map(lambda x: words(self._random_bytes, x.shape), total)
-        gradient = self._release(total, bits, params)
+        total = team.sum(total)
+
+        def released() -> list[Array]:
+            bits = tree.map(lambda x: words(self._random_bytes, x.shape), total)
+            return tree.leaves(self._release(total, bits, params))
+
+        gradient = tree.structure(total).unflatten(team.once(released))
         with _COUNTING:
             self._steps += 1
         return gradient
