@@ -110,6 +110,16 @@ def permuted(value: Value, axes: Sequence[int]) -> Value:
     return value.viewed(shape, tuple([point[list(axes).index(k)] for k in range(len(axes))]))
 
 
+def memory_order(value: Value) -> list[int]:
+    """The axes from the outermost in memory to the innermost; as they are, if that is not known."""
+    axes = list(range(len(value.shape)))
+    if not isinstance(value, View):
+        return axes
+    steps = {axis: step for axis in axes if (step := abs(value.layout.stride(axis)))}
+    ordered = iter(sorted(steps, key=lambda axis: -steps[axis]))
+    return [next(ordered) if axis in steps else axis for axis in axes]
+
+
 def windowed(value: Value, window: Window) -> Value:
     shape = tuple(map(len, window))
     pairs = zip(window, everywhere(shape))

@@ -43,11 +43,6 @@ def _masked_load(code: Code, address: Value, mask: Value, dtype: DType) -> Value
     return code.instruction(text, dtype, mask.lanes)
 
 
-def _prefetch(code: Code, address: Value, level: int) -> None:
-    """A hint to bring a line into a cache. It never faults, wherever it points."""
-    code.emit(f"call void @llvm.prefetch({address}, i32 0, i32 {4 - level}, i32 1)")
-
-
 @routine
 def tile(module: Module, name: str, dtype: DType, height: int, vectors: int) -> None:
     """Up to `height` rows by `vectors` vectors of the result."""
@@ -71,7 +66,7 @@ def tile(module: Module, name: str, dtype: DType, height: int, vectors: int) -> 
 
     targets = [code.offset(c, c_row * r, dtype) for r in numbers]
     for target in targets:
-        _prefetch(code, target, level=1)
+        code.prefetch(target, level=1)
     sums = code.each(
         depth, term, *[code.splat(code.constant(0, dtype), lanes)] * (height * vectors)
     )
@@ -245,7 +240,7 @@ def blocks(
                     ) * band
                 start = code.offset(source, offset - place * b_column, dtype)
                 for line in range(0, _BAND_BYTES, 64):
-                    _prefetch(code, code.offset(start, line), level=2)
+                    code.prefetch(code.offset(start, line), level=2)
 
             code.each(rows, strip, strips, place / width * (_DEPTH * width // band), step=height)
 

@@ -372,6 +372,10 @@ class Code:
         x = self.convert(x, dtypes.uint8) if x.dtype == bool_ else x
         self.emit(f"store {x}, {pointer}, align {min(x.dtype.alignment, 4)}")
 
+    def prefetch(self, pointer: Value, level: int) -> None:
+        """A hint to bring a line into a cache. It never faults, wherever it points."""
+        self.emit(f"call void @llvm.prefetch({pointer}, i32 0, i32 {4 - level}, i32 1)")
+
     def variable(self, dtype: DType, count: int = 1) -> Value:
         """Room on the stack."""
         name = self.fresh("%v")

@@ -9,7 +9,15 @@ from funtensor.compiler.expressions import ZERO, Expr, Index, Point
 from funtensor.compiler.fusion import Fusion, fold
 from funtensor.compiler.lowering.dispatch import has_arithmetic, lowers
 from funtensor.compiler.steps import External, identity
-from funtensor.compiler.values import Value, View, everywhere, permuted, regrouped, windowed
+from funtensor.compiler.values import (
+    Value,
+    View,
+    everywhere,
+    memory_order,
+    permuted,
+    regrouped,
+    windowed,
+)
 from funtensor.core import dtypes
 from funtensor.core.ir import Equation
 from funtensor.core.primitive import Primitive
@@ -122,9 +130,14 @@ _COMBINE: dict[Primitive, Primitive] = {
 
 @lowers(*_COMBINE)
 def _reduction(fusion: Fusion, equation: Equation, x: Value, axes: Shape) -> Value | None:
-    return (
-        reduced(fusion, x, axes, _COMBINE[equation.primitive]) if has_arithmetic(x.dtype) else None
-    )
+    if not has_arithmetic(x.dtype):
+        return None
+    order = memory_order(x)
+    if order == sorted(order):
+        return reduced(fusion, x, axes, _COMBINE[equation.primitive])
+    places = [k for k, axis in enumerate(order) if axis in axes]
+    total = reduced(fusion, permuted(x, order), places, _COMBINE[equation.primitive])
+    return permuted(total, shapes.inverse([axis for axis in order if axis not in axes]))
 
 
 def reduced(fusion: Fusion, x: Value, axes: Sequence[int], combine: Primitive) -> Value:

@@ -9,7 +9,7 @@ from funtensor.compiler.fusion import Fusion
 from funtensor.compiler.lowering.basic import reduced
 from funtensor.compiler.lowering.dispatch import has_arithmetic, lowers
 from funtensor.compiler.steps import Access, Matmul
-from funtensor.compiler.values import Value, View, everywhere
+from funtensor.compiler.values import Value, View, everywhere, memory_order
 from funtensor.core import dtypes
 from funtensor.core.ir import Equation
 from funtensor.primitives.arithmetic import multiply
@@ -61,8 +61,11 @@ def _sum_of_products(
 ) -> _Labelled:
     summed = _only(a.labels, without=result)
     larger = max(a, b, key=lambda operand: operand.value.size)
-    # In the larger operand's own order, the loops can merge with those that produce it.
-    labels = larger.labels if summed and len(larger.labels) == len(sizes) else result + summed
+    labels = result + summed
+    if summed and larger.value.size > 1:
+        # The larger operand is read once, in order; and the loops can merge with its producer's.
+        own = "".join(larger.labels[axis] for axis in memory_order(larger.value))
+        labels = own[:-1] + _only(labels, without=own) + own[-1]
     count = math.prod(sizes.values())
     x, y = (
         _Labelled(fusion.reusable(operand.value, count), operand.labels).arranged(labels, sizes)
