@@ -59,7 +59,9 @@ def order_of(*keys: Array, descending: bool = False, count: int | None = None) -
     if not descending:
         return sliced(argsort(*parts), axis, range(last + 1)[:count])
     backwards = range(last, -1, -1)
-    return last - sliced(argsort(*[sliced(p, axis, backwards) for p in parts]), axis, backwards[:count])
+    return last - sliced(
+        argsort(*[sliced(p, axis, backwards) for p in parts]), axis, backwards[:count]
+    )
 
 
 def permuted(x: Array, order: Array) -> Array:
