@@ -1,4 +1,8 @@
-"""Copying small operands that a large nest would read across the grain, to read along it."""
+"""Copying operands that a large nest would read across the grain, so that it reads along it.
+
+That pays for a small operand that is read many times, and for any that can be transposed in
+registers a tile at a time.
+"""
 
 import math
 
@@ -25,23 +29,32 @@ def _axes(nest: Nest, load: Expr) -> list[int]:
 def _relaid(graph: Graph, block: Block, nest: Nest) -> list[Nest]:
     """The copies to make first. The nest is changed to read them."""
     most = math.prod(nest.extents) // tuning.RELAY_READS
-    movable = [
+    loads = [
         load
         for load in in_order(nest.nodes)
-        if load.kind == "load"
-        and load.axes > 1
-        and not load.axes & 1
-        and all(term.kind == "axis" for term in load.args)
-        and math.prod(nest.extents[axis] for axis in _axes(nest, load)) <= most
+        if load.kind == "load" and load.args and all(term.kind == "axis" for term in load.args)
     ]
-    if not movable:
+    small = [
+        x
+        for x in loads
+        if not x.axes & 1 and math.prod(nest.extents[k] for k in _axes(nest, x)) <= most
+    ]
+    last = len(nest.extents) - 1
+    crossing = [
+        x
+        for x in loads
+        if len(x.args) > last
+        and nest.contiguous_axis(x.detail[1]) not in (None, last)
+        and nest.extents[last] >= tuning.SQUARE
+    ]
+    if nest.transposes or not (small or crossing):
         return []
     rows = nest.extents[0], nest.extents[0]
     vector = max(
-        plan_loops(nest, rows, tuning.TYPICAL_VECTOR_BYTES, movable), key=lambda loop: loop.lanes
+        plan_loops(nest, rows, tuning.TYPICAL_VECTOR_BYTES, small), key=lambda loop: loop.lanes
     )
     copies, replacements = [], {}
-    for load in movable:
+    for load in small + crossing * (vector.axis == last):
         source, index = load.detail
         if vector.lanes == 1 or abs(index.stride(vector.axis)) <= 1:
             continue

@@ -261,7 +261,7 @@ def _sum_of_updates(
     """Adding into an array and then summing over where it went, as a softmax's gradient does."""
     if combine != "add" or axes != tuple(range(batch, batch + len(indices))):
         return None
-    if simplifier.made_by(x, shapes.broadcast) is None:
+    if simplifier.made_by(x, shapes.broadcast) is None or updates.size >= x.size:
         return None
     for index, n in zip(indices, x.shape[batch:]):
         updates = elementwise.masked((index >= -n) & (index < n), updates)

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from funtensor.compiler import tuning
 from funtensor.compiler.expressions import AXES, Buffer, Expr, Graph, Index, affine, of, reachable
 from funtensor.core import dtypes
 from funtensor.core.concrete import NDArray
@@ -118,6 +119,22 @@ class Nest(Tileable):
                 yield Access(node.detail[0], False, node.detail[1])
         for store in self.stores:
             yield Access(store.buffer, True, store.at)
+
+    def contiguous_axis(self, index: Index) -> int | None:
+        """The axis along which an index steps by one, if it is long enough for a square."""
+        if any(term.kind != "axis" for term, _ in index.terms):
+            return None
+        long = (axis for axis, n in enumerate(self.extents) if n >= tuning.SQUARE)
+        return next((axis for axis in long if index.stride(axis) == 1), None)
+
+    @property
+    def transposes(self) -> tuple[int, int] | None:
+        """If it only copies, reading along one axis and writing along another: those two."""
+        store = self.stores[0]
+        if len(self.stores) > 1 or store.value.kind != "load" or store.combine or store.guard:
+            return None
+        read, written = self.contiguous_axis(store.value.detail[1]), self.contiguous_axis(store.at)
+        return None if read is None or written is None or read == written else (read, written)
 
     @property
     def cost(self) -> int:

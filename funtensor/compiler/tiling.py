@@ -39,6 +39,8 @@ def _row_reductions(step: Tileable) -> list[Buffer]:
 
 def _least_rows(step: Tileable) -> int:
     """A matrix product rearranges one whole operand for each tile, which the tile must repay."""
+    if isinstance(step, Nest) and step.row in (step.transposes or ()):
+        return 4 * tuning.SQUARE
     if not isinstance(step, Matmul) or step.row is None or step.row < len(step.extents) - 3:
         return 1
     whole = math.prod(step.extents[-3:]) // step.extents[step.row] * step.out.buffer.dtype.itemsize
@@ -69,7 +71,9 @@ def _terms_in_a_row(step: Tileable) -> int:
 def _cut(group: Group, turns: int) -> None:
     steps, rows, cores = group.steps, group.rows, tuning.CORES
     work = turns * sum(step.work for step in steps)
-    group.parallel = cores > 1 and work >= tuning.PARALLEL_WORK
+    written = sum(b.nbytes for b in {b.root for b, writes, _ in group.accesses() if writes})
+    sharing = tuning.SHARING_COST * written * (written < tuning.PRIVATE_BYTES)
+    group.parallel = cores > 1 and work - sharing >= tuning.PARALLEL_WORK
     # Not everything that a long group makes is alive at once.
     alive = min(sum(b.nbytes // rows for b in group.local), 4 * max(map(_row_bytes, steps)))
     row_bytes = max(alive, *map(_row_bytes, steps), 1)

@@ -29,6 +29,7 @@ BLOCK_NODES = 600  # operations in one block of scalar code
 
 # Vectors
 LEAP_BYTES = 1024  # between one turn's address and the next, from which a loop waits for memory
+SQUARE = 8  # elements along each side of what is transposed in registers
 UNROLLED_COST = 128  # of a loop's body, up to which it may hold several vectors or turns
 INTERLEAVED_WORK = 10_000_000  # of a nest, from which even a long body takes two vectors
 TYPICAL_VECTOR_BYTES = 32  # for choices made before the target is known
@@ -54,6 +55,8 @@ PARALLEL_WORK = 120_000  # below this, waking another core costs more than it sa
 TILE_LIMIT = 32 * 2**20  # bytes that a tile may keep, whatever a matrix product would like
 BURST_WORK = 200_000_000  # between two looks at Ctrl-C: a few hundredths of a second
 STEPS_PER_FUNCTION = 48  # LLVM's time grows faster than a function's length
+SHARING_COST = 3  # work that each byte of a result costs, if it is left in another core's cache
+PRIVATE_BYTES = 192 * 1024  # of results, above which they would not stay in one's own anyway
 TASKS_PER_CORE = 8  # enough to even out a core that is late
 CHUNK_TERMS = 512  # additions in a row, above which a running sum is started afresh
 PARTIAL_BYTES = 64 * 2**20  # at most this much is spent on those fresh starts

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from funtensor.backends.cpu.machine import VECTOR_BYTES, VECTOR_REGISTERS, routine
 from funtensor.backends.llvm.code import POINTER, Code, Module, Number, Value, type_name
+from funtensor.backends.llvm.transposes import transposed
 from funtensor.core.dtypes import DType, int32, int64
 
 _DEPTH = 256  # terms in a block. Fixed, so that how rows are shared out never changes a sum.
@@ -133,22 +134,6 @@ def pack_rows(module: Module, name: str, dtype: DType, width: int) -> None:
     module.define(code, name=name)
 
 
-def _transposed(code: Code, rows: Sequence[Value]) -> Sequence[Value]:
-    """A square of vectors, by swapping ever smaller blocks across the diagonal."""
-    size, rows = len(rows), list(rows)
-    step = size // 2
-    while step:
-        low = [k if not k & step else size + k - step for k in range(size)]
-        high = [k + step if not k & step else size + k for k in range(size)]
-        for i in (i for i in range(size) if not i & step):
-            pair = rows[i], rows[i + step]
-            rows[i], rows[i + step] = (
-                code.shuffle(pair[0], picks, pair[1]) for picks in (low, high)
-            )
-        step //= 2
-    return rows
-
-
 @routine
 def pack_columns(module: Module, name: str, dtype: DType, width: int) -> None:
     """The same for an operand whose terms are adjacent."""
@@ -164,7 +149,7 @@ def pack_columns(module: Module, name: str, dtype: DType, width: int) -> None:
         def square(k: Value) -> None:  # past the last term it writes zeros, within the panel
             mask = _mask(code, depth - k, side)
             rows = [_masked_load(code, code.offset(p, k, dtype), mask, dtype) for p in sources]
-            for j, values in enumerate(_transposed(code, rows)):
+            for j, values in enumerate(transposed(code, rows)):
                 code.store(code.offset(panel, (k + j) * width, dtype), values)
 
         code.each(depth, square, step=side)

@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from funtensor.backends.llvm.code import POINTER, Code, Module, Number, Value
+from funtensor.backends.llvm.transposes import emit_transpose
 from funtensor.compiler import tuning
 from funtensor.compiler.expressions import Buffer, Expr, Index, LaneLoop, in_order, reachable
 from funtensor.compiler.speculation import Speculation, is_scale, speculate
@@ -33,6 +34,11 @@ def emit_nest(
     module: Module, nest: Nest, rows: tuple[int, int], vector_bytes: int
 ) -> tuple[str, list[Pointer]]:
     """The name of the function, and the pointers that it takes."""
+    if (axes := nest.transposes) and (nest.row not in axes or rows[0] >= tuning.SQUARE):
+        (store,), (source, at) = nest.stores, nest.stores[0].value.detail
+        side = min(tuning.SQUARE, max(vector_bytes // source.dtype.itemsize, 2))
+        ends = [Pointer(b, nest.row_stride(i), i.offset) for b, i in ((source, at), store[:2])]
+        return emit_transpose(module, nest, *axes, side), ends
     kernel = _Kernel(
         Code(module, int64, int64), nest, plan_loops(nest, rows, vector_bytes), rows[1]
     )
