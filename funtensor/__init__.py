@@ -47,10 +47,12 @@ __all__ = [
     "custom_jvp",
     "custom_vjp",
     "data",
+    "debug",
     "default_float",
     "disable_jit",
     "distributed",
     "eval_shape",
+    "export",
     "get_default_float",
     "grad",
     "hessian",
@@ -72,6 +74,7 @@ __all__ = [
     "optim",
     "per_example",
     "privacy",
+    "profile",
     "pure_callback",
     "random",
     "remat",
@@ -87,7 +90,7 @@ __all__ = [
 ]
 
 # Packages that are imported when first asked for.
-_LAZY = ("data", "distributed", "image", "optim", "per_example", "privacy")
+_LAZY = ("data", "debug", "distributed", "export", "image", "optim", "per_example", "privacy")
 _T = TypeVar("_T")
 
 ShapeDtypeStruct = ArrayType
@@ -103,6 +106,8 @@ def block_until_ready(x: _T) -> _T:
 def __getattr__(name: str) -> Any:
     if name in ("load", "save"):
         return getattr(importlib.import_module("funtensor.storage.checkpoints"), name)
+    if name == "profile":
+        return importlib.import_module("funtensor.debug").profile
     if name not in _LAZY:
         raise AttributeError(f"module 'funtensor' has no attribute {name!r}")
     return importlib.import_module(f"funtensor.{name}")

@@ -32,7 +32,7 @@ def _lines(program: Program, title: str, names: dict[Var, str]) -> Iterator[str]
     for equation in program.equations:
         inner = list(equation.programs())
         settings = [
-            f"{name}={_parameter(value)}"
+            f"{name}={parameter_text(value)}"
             for name, value in equation.params.items()
             if not (inner and _holds_programs(value))
         ]
@@ -49,11 +49,11 @@ def _holds_programs(value: Any) -> bool:
     return isinstance(value[0] if isinstance(value, tuple) and value else value, Program)
 
 
-def _parameter(value: Any) -> str:
+def parameter_text(value: Any) -> str:
     if isinstance(value, range):
         return f"{value.start}:{value.stop}" + (f":{value.step}" if value.step != 1 else "")
     if type(value) is tuple:
-        return f"[{', '.join(map(_parameter, value))}]"
+        return f"[{', '.join(map(parameter_text, value))}]"
     if isinstance(value, np.dtype):
         return str(value)
     return getattr(value, "__name__", None) or repr(value)

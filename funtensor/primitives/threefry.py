@@ -22,7 +22,7 @@ _FEW = 384  # elements, up to which one Python integer beats a hundred NumPy cal
 _BLOCK = 2**15  # elements whose temporaries stay in cache through all the rounds
 
 
-def _rounds(
+def rounds(
     k0: Any, k1: Any, x0: Any, x1: Any, one: int = 1, wrap: Callable[[Any], Any] = lambda x: x
 ) -> tuple[Any, Any]:
     """The cipher, on any words that have integer operators. `wrap` reduces them to 32 bits."""
@@ -45,7 +45,7 @@ def _few(key: NDArray, counter: NDArray) -> NDArray:
     k, x = (
         int.from_bytes(v.tobytes(), "little") if v.ndim else int(v) * one for v in (key, counter)
     )
-    x0, x1 = _rounds(k >> 32 & mask, k & mask, x >> 32 & mask, x & mask, one, mask.__and__)
+    x0, x1 = rounds(k >> 32 & mask, k & mask, x >> 32 & mask, x & mask, one, mask.__and__)
     packed = bytearray((x0 << 32 | x1).to_bytes(8 * size, "little"))
     return np.ndarray(key.shape or counter.shape, np.uint64, packed)
 
@@ -60,14 +60,14 @@ def _threefry(key: NDArray, counter: NDArray) -> NDArray:
         block = slice(start, start + _BLOCK)
         k, x = (v[block] if v.ndim else v for v in flat)
         k0, k1, x0, x1 = (v.astype(_WORD) for v in (k >> 32, k, x >> 32, x))
-        x0, x1 = _rounds(k0, k1, x0, x1)
+        x0, x1 = rounds(k0, k1, x0, x1)
         result.reshape(-1)[block] = x0.astype(np.uint64) << 32 | x1
     return result
 
 
 def _threefry_scalar(b: Builder, key: Scalar, counter: Scalar) -> Scalar:
     k0, k1, x0, x1 = (b.convert(v, _WORD) for v in (key >> 32, key, counter >> 32, counter))
-    x0, x1 = _rounds(k0, k1, x0, x1)
+    x0, x1 = rounds(k0, k1, x0, x1)
     return b.convert(x0, dtypes.uint64) << 32 | b.convert(x1, dtypes.uint64)
 
 

@@ -20,6 +20,7 @@ from funtensor.transforms.boundary import FlatFunction, name_of
 from funtensor.transforms.collectives import bound_axes
 from funtensor.transforms.shortcut import Shortcut, Static
 from funtensor.tree import Structure
+from funtensor.tree.keys import keystr
 
 Numbers = int | Iterable[int] | None
 Names = str | Iterable[str] | None
@@ -75,6 +76,9 @@ class Call:
         path = self.structure.paths()[leaf]
         return f"{name_of(self.fun)}'s {'args' if path.startswith('[0]') else 'kwargs'}{path[3:]}"
 
+    def array_names(self) -> list[str]:
+        return rejected(leaf_names(self.fun, self.structure), self.is_static)
+
     def arrays(self, borrow: bool, allow_types: bool = False) -> list[Any]:
         found = []
         for i, leaf in enumerate(self.leaves):
@@ -129,6 +133,22 @@ class Call:
     def trace_abstractly(self, name: str) -> "Traced":
         values = self.arrays(borrow=True, allow_types=True)
         return self.trace([x if isinstance(x, ArrayType) else x.type for x in values], name)
+
+
+def leaf_names(fun: Any, arguments: Structure) -> list[str]:
+    """What the function calls each leaf of its (args, kwargs), as in `params['w'][0]`."""
+    try:
+        parameters = inspect.signature(fun).parameters.values()
+        named = [p.name for p in parameters if p.kind < p.VAR_POSITIONAL]
+    except ValueError:
+        named = []
+
+    def name(key: Any) -> str:
+        if hasattr(key, "key"):
+            return str(key.key)
+        return named[key.idx] if key.idx < len(named) else f"arg{key.idx}"
+
+    return [name(path[1]) + keystr(path[2:]) for path in arguments.key_paths()]
 
 
 def _is_hashable(value: Any) -> bool:

@@ -188,6 +188,15 @@ def jit(
     return decorate if fun is MISS else decorate(fun)
 
 
+def call_of(fun: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Call:
+    """A call that is to be traced, which knows the static arguments of a jitted function."""
+    if isinstance(fun, types.MethodType) and type(fun.__func__) is Jitted:
+        return call_of(fun.__func__, (fun.__self__, *args), kwargs)
+    if isinstance(fun, Jitted):
+        return Call(fun._fun, fun._static, args, kwargs)
+    return Call(fun, Selection(fun, None, None, "static"), args, kwargs)
+
+
 def make_ir(
     fun: Callable[..., Any], static_argnums: Numbers = None, static_argnames: Names = None
 ) -> Callable[..., Program]:
