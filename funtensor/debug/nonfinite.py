@@ -76,6 +76,8 @@ class _Watch(Trace):
         for result in found if primitive.multiple_results else [found]:
             if result.type.kind in dtypes.INEXACT and primitive is not constant:
                 self.follow(primitive, [x._value for x in operands], result._value)
+            elif result.type.kind == "b":
+                self.compared([x._value for x in operands])
         return found
 
     def counted(self, turns: Any) -> Iterator[int]:
@@ -112,6 +114,11 @@ class _Watch(Trace):
                 break
             carry = body(*fixed, *carry)
         return list(carry)
+
+    def compared(self, operands: Sequence[NDArray]) -> None:
+        """A sampler may test a NaN of its own to reject it. A later test does not excuse one."""
+        for carrier in filter(None, map(self.carriers.get, map(id, operands))):
+            carrier.used |= carrier.cause.source == user_source()
 
     def follow(self, primitive: Primitive, operands: Sequence[NDArray], result: NDArray) -> None:
         for x in operands:

@@ -76,6 +76,12 @@ def test_what_leaves_no_mark_passes(run):
     close(found, ft.value_and_grad(f)(x))
 
 
+def test_a_comparison_excuses_a_sampler_but_not_the_user():
+    with debug.nans():
+        ft.random.gamma(ft.random.key(0), 2.0, (200,))
+    assert blamed(lambda x: shrink(x) < 1, -1.0).endswith("in shrink")
+
+
 def test_a_long_run_stops_soon_after_the_fault():
     steps = []
     with pytest.raises(FloatingPointError, match=r"exp\(.*\) gave inf"), debug.nans():
