@@ -116,10 +116,11 @@ cond = HigherOrder("cond", _cond_type)
 mend = HigherOrder("mend", lambda ok, result, *types, direct: _applied("mend", direct, types))
 
 
-def may_not_end(equation: Equation) -> bool:
-    """Whether it holds a loop that only its data can stop."""
-    inner = (e for program in equation.programs() for e in program.equations)
-    return equation.primitive is while_loop or any(map(may_not_end, inner))
+def _may_run_early(equation: Equation) -> bool:
+    """Whether it surely ends, and has no effect, and calls none of the user's code."""
+    primitive, inner = equation.primitive, (e for p in equation.programs() for e in p.equations)
+    harmless = isinstance(primitive, Builtin) and not primitive.effectful
+    return harmless and primitive is not while_loop and all(map(_may_run_early, inner))
 
 
 def invariant_equations(body: Program, consts: int) -> list[Equation]:
@@ -127,8 +128,7 @@ def invariant_equations(body: Program, consts: int) -> list[Equation]:
     invariant, found = set(body.inputs[:consts]), []
     for equation in body.equations:
         steady = all(x in invariant for x in equation.inputs if isinstance(x, Var))
-        harmless = isinstance(equation.primitive, Builtin) and not equation.effectful
-        if steady and harmless and not may_not_end(equation):
+        if steady and _may_run_early(equation):
             invariant.update(equation.outputs)
             found.append(equation)
     return found

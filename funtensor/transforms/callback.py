@@ -13,6 +13,7 @@ from funtensor.core.types import ArrayType
 from funtensor.primitives.rules import batch_size
 from funtensor.primitives.shapes import all_mapped, reshaped
 from funtensor.transforms.boundary import flatten_arrays, leaves_like, name_of, require_callable
+from funtensor.transforms.guards import skipped_unless
 from funtensor.transforms.scan_rules import one_at_a_time
 
 _VMAP_METHODS = ("sequential", "expand_dims", "broadcast_all")
@@ -33,6 +34,12 @@ def _batch(operands: Sequence[Array], mapped: Mask, **params: Any) -> list[Array
     return one_at_a_time(lambda *xs: callback.bind(xs, params), operands, mapped)
 
 
+def _guard(active: Array, *operands: Array, **params: Any) -> Any:
+    if params["vmap_method"] in (None, "sequential"):
+        return skipped_unless(active, callback, operands, params)
+    return callback.bind(operands, params)
+
+
 callback: Primitive = Primitive(
     "pure_callback",
     lambda *_, function, types, vmap_method: list(types),
@@ -41,6 +48,7 @@ callback: Primitive = Primitive(
     batch=_batch,
     multiple_results=True,
 )
+callback.guard = _guard
 
 
 def pure_callback(

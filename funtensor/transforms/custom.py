@@ -47,6 +47,10 @@ class CustomFunction(Generic[R]):
 
     def __init__(self, fun: Callable[..., R], nondiff_argnums: Sequence[int] = ()) -> None:
         require_callable(fun, "a custom derivative")
+        if isinstance(nondiff_argnums, int) or min(nondiff_argnums, default=0) < 0:
+            raise located(
+                ValueError, f"nondiff_argnums is a tuple of positions from 0, not {nondiff_argnums}"
+            )
         functools.update_wrapper(self, fun, updated=())
         self.fun, self.nondiff_argnums = fun, tuple(sorted(nondiff_argnums))
         self.jvp: Function | None = None

@@ -46,12 +46,19 @@ class Guard(Trace):
             if not primitive.effectful:
                 operands = gated(self.active, operands) if primitive.spreads_nan else operands
                 return self.parent.apply(primitive, operands, params)
-            types = [x.type for x in operands]
-            act = traced(lambda *xs: primitive.bind(xs, params), types)
-            skip = traced(lambda *xs: [zeros(t) for t in act.output_types], types)
-            index = converted(self.active, dtypes.int64)
-            results = cond.bind([index, *operands], {"branches": (skip, act), "one_by_one": True})
-            return results if primitive.multiple_results else results[0]
+            return skipped_unless(self.active, primitive, operands, params)
+
+
+def skipped_unless(
+    active: Array, primitive: Primitive, operands: Sequence[Array], params: Params
+) -> Any:
+    """Apply a primitive behind a real branch, which vmap takes for one example at a time."""
+    types = [x.type for x in operands]
+    act = traced(lambda *xs: primitive.bind(xs, params), types)
+    skip = traced(lambda *xs: [zeros(t) for t in act.output_types], types)
+    index = converted(active, dtypes.int64)
+    results = cond.bind([index, *operands], {"branches": (skip, act), "one_by_one": True})
+    return results if primitive.multiple_results else results[0]
 
 
 @cached_by_program

@@ -175,6 +175,8 @@ def test_a_rule_that_returns_the_wrong_thing_is_refused():
     f.defjvp(lambda xs, ts: (xs[0], ts[0]))
     with refused(ft.ShapeError, "wrong structure"):
         ft.jvp(ft.jit(f), (1.0,), (1.0,))
+    with refused(ValueError, "tuple of positions from 0"):
+        ft.custom_jvp(abs, nondiff_argnums=(-1,))
     with refused(TypeError, "no rule yet"):
         ft.grad(ft.custom_jvp(lambda x: x))(1.0)
 

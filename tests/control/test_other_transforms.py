@@ -148,6 +148,18 @@ def test_a_callback_in_a_loop_may_raise_or_call_jit(run):
     assert f(4) == 16
 
 
+def test_a_callback_runs_only_where_the_program_reaches_it(run):
+    seen = []
+
+    def f(x):
+        return lax.cond(x > 1, lambda: ft.pure_callback(lambda x: seen.append(x) or x, x, x), float)
+
+    same(run(ft.vmap(f))(np.array([1.0, 2.0])), [0, 2])
+    total = run(lambda x, n: lax.fori_loop(0, n, lambda _, total: total + f(x), 0.0))
+    assert total(fnp.asarray(3.0), 0) == 0
+    assert seen == [2]
+
+
 def test_a_callback_is_held_to_its_word(run):
     x = fnp.ones(3)
     with refused(TypeError, r"returned float64\[2\], but the result type is float64\[3\]"):
