@@ -55,12 +55,35 @@ def test_models_and_their_gradients(name):
     agrees(ft.value_and_grad(loss), *args)
 
 
-def test_the_examples():
-    digits = runpy.run_path(str(EXAMPLES / "per_example_gradients.py"))
+def example(name):
+    return runpy.run_path(str(EXAMPLES / f"{name}.py"))
+
+
+def test_the_examples_made_of_layers():
+    key, rows = ft.random.key(0), np.array([[1, 0, 4, 2], [3, 3, 1, 0]])
+    rnn, digits = example("character_rnn"), example("digits_convnet")
+    agrees(ft.value_and_grad(rnn["loss"]), rnn["Writer"](5, 4, key), rows)
+    model, images = digits["network"](key), noise(4, 8, 8, 1, dtype="float32")
+    state = model.initial_state()
+    agrees(ft.grad(digits["loss"], has_aux=True), model, state, key, images, rows[0])
+
+
+def test_gpt2():
+    shapes = {"ln_1": (8,), "attn.c_attn": (8, 24), "attn.c_proj": (8, 8)}
+    shapes |= {"ln_2": (8,), "mlp.c_fc": (8, 32), "mlp.c_proj": (32, 8)}
+    shapes |= {"ln_f": (8,), "wte": (26, 8), "wpe": (16, 8)}
+    sizes = {f"{k}.weight": s for k, s in shapes.items()}
+    sizes |= {f"{k}.bias": s[-1:] for k, s in shapes.items()}
+    weights = {k: fnp.asarray(0.3 * noise(*s, dtype="float32")) for k, s in sizes.items()}
+    agrees(example("gpt2")["GPT2"](weights, [weights] * 2, 2), np.array([3, 25, 0, 3]))
+
+
+def test_the_examples_made_of_functions():
+    digits = example("per_example_gradients")
     args = [(noise(6, 5), noise(5)), (noise(5, 3), noise(3))], noise(4, 6), np.array([0, 2, 1, 2])
     agrees(digits["train_step"], *args)
     agrees(digits["gradient_norms"], *args)
-    ode = runpy.run_path(str(EXAMPLES / "fit_ode.py"))
+    ode = example("fit_ode")
     agrees(ft.value_and_grad(lambda p: ode["solve"](p).mean()), ode["TRUTH"])
 
 
