@@ -163,7 +163,7 @@ SPECIAL = [
     *each("scipy.stats.@.logpdf(u)", "norm cauchy expon laplace logistic uniform"),
     *each("scipy.stats.@.logpdf(u, p)", "gamma t chi2"),
     *listed("""
-        scipy.special.betainc(p, p, u); scipy.special.polygamma(1, p); scipy.stats.norm.cdf(x)
+        scipy.special.betainc(2, 3, u); scipy.special.polygamma(1, p); scipy.stats.norm.cdf(x)
         scipy.special.multigammaln(p, 2); scipy.stats.beta.logpdf(u, p, p)
         scipy.stats.poisson.logpmf(j, p); scipy.stats.multivariate_normal.logpdf(b, a[0], a)
     """),

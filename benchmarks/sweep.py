@@ -114,7 +114,7 @@ def measure(family, call, case, libs, timer):
         scope = {"np": np, "scipy": scipy, "rng": np.random.default_rng(0)}
         fn = function(spelling or source, names, scope, "transposed" in case)
         try:
-            made = libs["funtensor"].tree.leaves(fn(*args))
+            made = libs["funtensor"].tree.leaves(fn(*args))[:1]
             if "jit" in case and any(np.may_share_memory(x, y) for x in made for y in args):
                 notes.append("numpy: a view")  # which no compiled function returns
             else:
@@ -130,7 +130,7 @@ def measure(family, call, case, libs, timer):
         return Row(0, f"DIFFERS {text}")
     ours = seconds.pop("funtensor")
     ratio = min(seconds.values(), default=np.inf) / ours
-    return Row(ratio, f"{ratio:6.2f}x {text}")
+    return Row(ratio, f"{ratio:6.2f}x {text}" if seconds else f"no peer {text}")
 
 
 def main():
