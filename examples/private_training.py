@@ -16,11 +16,11 @@ from tqdm import trange
 
 import funtensor as ft
 import funtensor.numpy as fnp
-from funtensor import lax
+from funtensor import lax, optim, privacy
 
 FOLDER = Path("/usr/share/datasets/fashion-mnist")
 SHAPES = [(8, 8, 1, 16), (4, 4, 16, 32), (512, 32), (32, 10)]
-LEARNING_RATE, MOMENTUM = 4.0, 0.9
+OPTIMIZER = optim.sgd(4.0, momentum=0.9)
 CLIP_NORM, NOISE_MULTIPLIER, DELTA = 0.1, 2.15, 1e-5
 
 
@@ -58,9 +58,9 @@ def loss(params, image, label):
 
 
 @ft.jit
-def update(params, velocity, gradient):
-    velocity = ft.tree.map(lambda v, g: MOMENTUM * v + g, velocity, gradient)
-    return ft.tree.map(lambda p, v: p - LEARNING_RATE * v, params, velocity), velocity
+def update(params, state, gradient):
+    updates, state = OPTIMIZER.update(gradient, state, params)
+    return optim.apply_updates(params, updates), state
 
 
 @ft.jit
@@ -80,7 +80,7 @@ def main():
         parser.error(f"{error}. Install dataset-fashion-mnist, or give --folder.")
 
     start = time.perf_counter()
-    private = ft.privacy.DPSGD(
+    private = privacy.DPSGD(
         loss,
         train,
         batch_size=options.batch_size,
@@ -88,9 +88,9 @@ def main():
         noise_multiplier=NOISE_MULTIPLIER,
     )
     params = initial_params(np.random.default_rng())
-    velocity = ft.tree.map(np.zeros_like, params)
+    state = OPTIMIZER.init(params)
     for _ in trange(options.epochs * len(train[0]) // options.batch_size, disable=None):
-        params, velocity = update(params, velocity, private.gradient(params))
+        params, state = update(params, state, private.gradient(params))
     print(f"{private.steps} steps in {time.perf_counter() - start:.1f} s")
     print(f"Test accuracy: {accuracy(params, *test):.1%}")
     print(f"Privacy: epsilon {private.epsilon(DELTA):.2f} at delta {DELTA}")
