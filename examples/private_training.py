@@ -87,7 +87,7 @@ def main():
         clip_norm=CLIP_NORM,
         noise_multiplier=NOISE_MULTIPLIER,
     )
-    params = initial_params(np.random.default_rng())
+    params = initial_params(np.random.default_rng(0))
     state = OPTIMIZER.init(params)
     for _ in trange(options.epochs * len(train[0]) // options.batch_size, disable=None):
         params, state = update(params, state, private.gradient(params))

@@ -52,6 +52,7 @@ LAYERS = {
     "columns": ((WIDTH, 64), lambda w, x: fnp.tanh(x @ w[:, :WIDTH]) * (x @ w[:, WIDTH:])),
     "indexed stack": ((2, *SQUARE), lambda w, x: fnp.tanh(x @ w[0]) @ w[1]),
     "positions": ((64, WIDTH), lambda w, x: x + w[: len(x)]),
+    "gathered positions": ((64, WIDTH), lambda w, x: x + w[3 + fnp.arange(len(x))]),
     "gain": ((WIDTH,), lambda w, x: w * x / fnp.sqrt((x * x).mean(-1, keepdims=True) + 0.1)),
     "convolution": ((3, *SQUARE), convolution),
     "grouped": ((3, 16, WIDTH), lambda w, x: convolution(w, x, feature_group_count=2)),

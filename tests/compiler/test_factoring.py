@@ -100,6 +100,13 @@ def test_a_contraction_that_left_its_loop_is_reported_once(layer):
     assert [choice.factored for choice in choices] == [True, True]
 
 
+@pytest.mark.parametrize("shape", [(BATCH, 0), (0, 2), (1, 1)])
+def test_no_positions_no_examples_or_one(shape, run):
+    w, xs = noise(64, 64) / 8, noise(*shape, 64)
+    f = per_example.clipped_sum(lambda w, x: fnp.tanh(x @ w).sum() + (w * w).sum(), 1.0)
+    close(run(f)(w, xs), f(w, xs), atol=1e-14)
+
+
 def test_a_long_sequence_is_cheaper_to_compute():
     model = Model(length=40)
     choices = per_example.explain(per_example.norms(model.loss), *model.arguments())

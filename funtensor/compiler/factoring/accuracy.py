@@ -29,7 +29,7 @@ from funtensor.primitives.shapes import filled
 
 def all_of(flags: Iterable[Array]) -> Array:
     """Whether every element of every array is true."""
-    scalars = [reduce_min(x, axes=tuple(range(x.ndim))) if x.ndim else x for x in flags]
+    scalars = [reduce_min(x, axes=tuple(range(x.ndim))) if x.ndim else x for x in flags if x.size]
     return functools.reduce(operator.and_, scalars, filled(True, (), np.dtype(bool)))
 
 
