@@ -17,6 +17,7 @@ from funtensor.numpy.arguments import (
 from funtensor.numpy.elementwise import isnan, where
 from funtensor.numpy.indexing import take
 from funtensor.numpy.reductions import all as all_true
+from funtensor.primitives import ordering
 from funtensor.primitives.checks import ensure
 from funtensor.primitives.elementwise import stop_gradient
 from funtensor.primitives.indexing import gather
@@ -28,16 +29,16 @@ __all__ = ["argpartition", "argsort", "digitize", "lexsort", "partition", "searc
 _KINDS = (None, "quicksort", "mergesort", "heapsort", "stable")
 
 
-def _ordered(
-    name: str, a: ArrayLike, axis: int | None, kind: Any, order: None, descending: bool
-) -> tuple[Array, Array, int]:
-    """The operand with the axis last, the permutation that sorts it, and the axis."""
+def _rows(name: str, a: ArrayLike, axis: int | None, kind: Any, order: None) -> tuple[Array, int]:
+    """The operand with the axis last, and the axis."""
     one_of(name, "kind", kind, _KINDS)
     one_of(name, "order", order, [None])
     x, axis = operand_and_axis(name, a, axis)
-    x = moved(x, axis, x.ndim - 1)
-    keys = [isnan(x), x] if x.type.kind == "c" else [x]
-    return x, order_of(*keys, descending=descending), axis
+    return moved(x, axis, x.ndim - 1), axis
+
+
+def _order(x: Array, descending: bool) -> Array:
+    return order_of(*([isnan(x), x] if x.type.kind == "c" else [x]), descending=descending)
 
 
 def sort(
@@ -50,8 +51,11 @@ def sort(
     descending: bool = False,
 ) -> Array:
     """The elements in order along an axis. Complex numbers go by their real parts first."""
-    x, permutation, axis = _ordered("sort", a, axis, kind, order, descending)
-    return moved(permuted(x, permutation), x.ndim - 1, axis)
+    x, axis = _rows("sort", a, axis, kind, order)
+    is_plain = x.type.kind != "c" and not descending
+    return moved(
+        ordering.sort(x) if is_plain else permuted(x, _order(x, descending)), x.ndim - 1, axis
+    )
 
 
 def argsort(
@@ -64,8 +68,8 @@ def argsort(
     descending: bool = False,
 ) -> Array:
     """The indices that sort an axis. Equal elements keep their order, also when descending."""
-    x, permutation, axis = _ordered("argsort", a, axis, kind, order, descending)
-    return moved(permutation, x.ndim - 1, axis)
+    x, axis = _rows("argsort", a, axis, kind, order)
+    return moved(_order(x, descending), x.ndim - 1, axis)
 
 
 def lexsort(keys: Sequence[ArrayLike] | Array, axis: int = -1) -> Array:

@@ -21,7 +21,7 @@ from funtensor.primitives.elementwise import (
     scale,
     select,
 )
-from funtensor.primitives.logic import signbit
+from funtensor.primitives.logic import signbit, signed_like
 from funtensor.primitives.rules import Tangent, common_dtype
 from funtensor.primitives.shapes import or_zeros, stretched
 
@@ -127,7 +127,14 @@ def _truncated_division(b: Builder, x: Scalar, y: Scalar) -> tuple[Scalar, Scala
 
 
 def _fmod_scalar(b: Builder, x: Scalar, y: Scalar) -> Scalar:
-    return b.libm("fmod", x, y) if KIND[x.dtype] == "f" else _truncated_division(b, x, y)[1]
+    if KIND[x.dtype] != "f":
+        return _truncated_division(b, x, y)[1]
+    # The rounded quotient is at most one too large, and either way what is left is exact.
+    quotient = b.intrinsic("trunc", abs(x) / abs(y))
+    left_over = b.fma(-quotient, abs(y), abs(x))
+    left_over = b.select(left_over < 0, left_over + abs(y), left_over)
+    is_hard = ~((quotient < 2.0 ** np.finfo(x.dtype).nmant) & (abs(y) < np.inf))
+    return b.rarely(is_hard, lambda: b.libm("fmod", x, y), b.intrinsic("copysign", left_over, x))
 
 
 def _rounds_up(left_over: Scalar, y: Scalar) -> Scalar:
@@ -157,7 +164,7 @@ def _floor_divide_scalar(b: Builder, x: Scalar, y: Scalar) -> Scalar:
 
 
 floor_divide = Elementwise(
-    "floor_divide", np.floor_divide, REALS, scalar=_floor_divide_scalar, cost=40
+    "floor_divide", np.floor_divide, REALS, scalar=_floor_divide_scalar, cost=12
 )
 remainder = Elementwise(
     "remainder",
@@ -166,7 +173,7 @@ remainder = Elementwise(
     lambda _, x, y: like(x, 1),
     lambda _, x, y: -floor_divide(x, y),
     scalar=_remainder_scalar,
-    cost=40,
+    cost=12,
 )
 fmod = Elementwise(
     "fmod",
@@ -175,7 +182,7 @@ fmod = Elementwise(
     lambda _, x, y: like(x, 1),
     lambda left_over, x, y: -rint((x - left_over) / y),
     scalar=_fmod_scalar,
-    cost=40,
+    cost=12,
 )
 
 
@@ -224,14 +231,24 @@ copysign = Elementwise(
     None,
     scalar=lambda b, x, y: b.intrinsic("copysign", x, y),
 )
+
+
+def _nextafter_scalar(b: Builder, x: Scalar, y: Scalar) -> Scalar:
+    bits = b.bitcast(x, signed_like(x.dtype))
+    stepped = b.bitcast(b.select((y > x) == (x > 0), bits + 1, bits - 1), x.dtype)
+    least = b.intrinsic("copysign", float(np.finfo(x.dtype).smallest_subnormal), y)
+    moved = b.select(x == y, y, b.select(x == 0, least, stepped))
+    return b.select((x != x) | (y != y), x + y, moved)
+
+
 nextafter = Elementwise(
     "nextafter",
     np.nextafter,
     FLOATS,
     lambda _, x, y: like(x, 1),
     None,
-    scalar=lambda b, x, y: b.libm("nextafter", x, y),
-    cost=40,
+    scalar=_nextafter_scalar,
+    cost=6,
 )
 
 

@@ -1,5 +1,6 @@
 """The order of elements along the last axis. Sorting is that order, followed by a gather."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from funtensor.primitives.shapes import all_mapped
 from funtensor.primitives.slicing import sliced
 
 _LONG_ROW = 32  # elements, from which NumPy's vectorised sorts repay a test for ties
+_MANY = 4096  # elements, from which they repay a call from compiled code
 
 
 def _argsort_type(*keys: ArrayType) -> ArrayType:
@@ -46,6 +48,31 @@ argsort: Builtin = discrete(
     _argsort_type,
     _argsort,
     batch=lambda keys, mapped: argsort(*all_mapped(keys, mapped)),
+)
+
+
+def _sort(x: NDArray) -> NDArray:
+    wide = x.astype(dtypes.accumulator_of(x.dtype), copy=False)
+    result: NDArray = np.sort(wide)
+    is_zero = result == 0
+    if wide.dtype.kind == "f" and is_zero.any():  # NumPy's quick sort loses the order of ±0
+        result[is_zero] = wide[wide == 0]
+    return result.astype(x.dtype, copy=False)
+
+
+def _sort_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
+    order = argsort(*primals)
+    return permuted(primals[0], order), permuted(tangents[0], order)
+
+
+# sort(x): `permuted(x, argsort(x))`, but NumPy sorts values alone several times as fast.
+sort: Builtin = Builtin(
+    "sort",
+    lambda x: x.with_shape(_argsort_type(x).shape),
+    _sort,
+    jvp=_sort_jvp,
+    batch=lambda xs, _: sort(*xs),
+    expand=lambda x: None if x.shape[-1] >= _LONG_ROW and x.size >= _MANY else permuted(x, argsort(x)),
 )
 
 

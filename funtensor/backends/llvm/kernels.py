@@ -175,7 +175,7 @@ class _Kernel:
             for i in range(0, extent, lanes):
                 state = tuple(visit(i, *state, may_overlap=i + lanes > extent))
             return state
-        peeled = ragged and is_small and isinstance(extent, int)
+        peeled = ragged and is_small
         stop = extent - extent % lanes if peeled else extent
 
         def span(start: Number, end: Number, *carried: Value) -> Sequence[Value]:
@@ -194,7 +194,9 @@ class _Kernel:
             result = code.each(stop, one_block, *state, step=block)
         else:
             result = span(0, stop, *state)
-        return visit(stop, *result, may_overlap=True) if peeled else result
+        if not peeled or isinstance(stop, int):
+            return visit(stop, *result, may_overlap=True) if peeled else result
+        return code.either(stop != extent, lambda: visit(stop, *result, may_overlap=True), result)
 
     def lanes_from(self, first: Number) -> Value:
         bound = self.code.convert(first, int32) if isinstance(first, Value) else first
@@ -321,7 +323,8 @@ class _Kernel:
                 value = self.combine(store, low, high)
             fresh = None
         once = self.nest.overwrites and fresh is not None
-        if store.accumulates or store.guard is not None or once:
+        rereads = store.accumulates or store.guard is not None or once
+        if rereads:
             old = self.read(store.buffer, store.at)
             value = self.combine(store, old, value) if store.accumulates else value
             for condition in (fresh, None if store.guard is None else self.values[store.guard]):
@@ -332,7 +335,8 @@ class _Kernel:
             index.stride(self.vector.axis),
         )
         if value.lanes == 1 or stride == 1:
-            code.store(address, value)
+            # LLVM would make a masked store of a selected old value, which AMD's run slowly.
+            code.store(address, value, as_written=value.lanes > 1 and rereads)
         elif stride == -1:
             reversed_ = code.shuffle(value, range(value.lanes)[::-1])
             code.store(code.offset(address, 1 - value.lanes, dtype), reversed_)
