@@ -100,9 +100,17 @@ def _cumulative(
 def _argsort(b: Builder, result: ArrayType, *keys: Array) -> Array:
     if len(keys) > 1:
         raise unsupported("argsort by several keys")
-    return b.several("TopK", [keys[0].type, result], *keys, integers(result.shape[-1:]), largest=0)[
-        1
-    ]
+    return _ascending(b, keys[0])[1]
+
+
+@translates("sort")
+def _sort(b: Builder, result: ArrayType, x: Array) -> Array:
+    return _ascending(b, x)[0]
+
+
+def _ascending(b: Builder, x: Array) -> Sequence[Array]:
+    types = [x.type, ArrayType(x.shape, int64)]
+    return b.several("TopK", types, x, integers(x.shape[-1:]), largest=0)
 
 
 @translates("contract")

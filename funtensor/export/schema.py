@@ -220,7 +220,7 @@ _TABLE = {
         "equal not_equal less less_equal and or xor left_shift right_shift / 2",
         "bitcast / 1 / dtype",
     ],
-    "ordering": ["argsort / 1+"],
+    "ordering": ["argsort / 1+", "sort / 1"],
     "reductions": ["prod max min / 1 / axes", "argmax argmin / 1 / axis"],
     "shapes": [
         "broadcast / 1 / shape axes",

@@ -72,7 +72,9 @@ sort: Builtin = Builtin(
     _sort,
     jvp=_sort_jvp,
     batch=lambda xs, _: sort(*xs),
-    expand=lambda x: None if x.shape[-1] >= _LONG_ROW and x.size >= _MANY else permuted(x, argsort(x)),
+    expand=lambda x: (
+        None if x.shape[-1] >= _LONG_ROW and x.size >= _MANY else permuted(x, argsort(x))
+    ),
 )
 
 

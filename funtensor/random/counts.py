@@ -90,8 +90,6 @@ def _fitted(name: str, counts: Array, dtype: DType) -> Array:
 
 @jit(static_argnums=2)
 def _poisson(state: Array, lam: Array, shape: Shape) -> Array:
-    problem = "poisson: lam must lie in [0, 2**62], but is {}"
-    require(problem, lambda x: (x >= 0) & (x <= 2.0**62), lam)
     streams, large = words(state, shape), lam >= _LARGE
     few = _by_inversion(streams, large, fnp.exp(-lam), lambda k: lam / k)
     b = 0.931 + 2.53 * fnp.sqrt(lam)
@@ -107,15 +105,14 @@ def poisson(
     """Poisson counts, int64 by default, with a mean `lam` of up to 2**62."""
     dtype = dtype_of("poisson", dtype, dtypes.INTEGERS, int)
     lam = stop_gradient(parameter("poisson", lam, float64))
+    problem = "poisson: lam must lie in [0, 2**62], but is {}"
+    require(problem, lambda x: (x >= 0) & (x <= 2.0**62), lam)
     counts = _poisson(state_of("poisson", key), lam, result_shape("poisson", shape, lam.shape))
     return _fitted("poisson", counts, dtype)
 
 
 @jit(static_argnums=3)
 def _binomial(state: Array, n: Array, chance: Array, shape: Shape) -> Array:
-    problem = "binomial: n must be a whole number in [0, 2**53), but is {}"
-    require(problem, lambda n: (n >= 0) & (n < 2.0**53) & (n % 1 == 0), n)
-    require("binomial: p must lie in [0, 1], but is {}", is_probability, chance)
     p = fnp.minimum(chance, 1 - chance)  # count the rarer outcome
     mean, odds = n * p, p / (1 - p)
     streams, large = words(state, shape), mean >= _LARGE
@@ -141,6 +138,9 @@ def binomial(
     """Successes in `n` trials of probability `p`: floats, unless `dtype` is an integer."""
     dtype = dtype_of("binomial", dtype, dtypes.REALS)
     n, p = (stop_gradient(parameter("binomial", x, float64)) for x in (n, p))
+    problem = "binomial: n must be a whole number in [0, 2**53), but is {}"
+    require(problem, lambda n: (n >= 0) & (n < 2.0**53) & (n % 1 == 0), n)
+    require("binomial: p must lie in [0, 1], but is {}", is_probability, p)
     shape = result_shape("binomial", shape, n.shape, p.shape)
     return _fitted("binomial", _binomial(state_of("binomial", key), n, p, shape), dtype)
 

@@ -99,9 +99,14 @@ def _implicit_derivative(primals: Any, tangents: Any) -> tuple[Array, Array]:
     return log_x, scale(tangents[0], _slope(primals[0], log_x))
 
 
-@jit(static_argnums=(0, 3))
 def _log_variates(what: str, state: Array, a: Array, shape: Shape) -> Array:
+    # Checked outside the jit, whose trace would name its first caller's line for ever.
     require(what + " must be positive and finite, but is {}", is_positive, a)
+    return _drawn_logs(state, a, shape)
+
+
+@jit(static_argnums=2)
+def _drawn_logs(state: Array, a: Array, shape: Shape) -> Array:
     a = stretched(a, shape)
     log_x: Array = _tied_to_shape(a, _draw(words(state, shape), stop_gradient(a)))
     return log_x

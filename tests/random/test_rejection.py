@@ -127,3 +127,18 @@ def test_transforms_change_no_sample(run):
 def test_bad_arguments(kind, match, call):
     with refused(kind, match):
         call()
+
+
+@pytest.mark.parametrize(
+    ("draw", "others"), [(random.gamma, ()), (random.poisson, ()), (random.binomial, (3,))]
+)
+def test_a_bad_parameter_is_blamed_on_its_own_caller(draw, others):
+    def innocent():
+        return draw(KEY, *others, 0.5)
+
+    def guilty():
+        return draw(KEY, *others, -1.0)
+
+    innocent()
+    with pytest.raises(ValueError, match="in guilty"):
+        guilty()

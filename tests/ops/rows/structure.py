@@ -27,6 +27,7 @@ NEAR_ONE = Arg("m n", 0.6, 1.4)
 TESTED_IN = {
     "adjoint": "tests/transforms/test_user_primitives.py",
     "call": "tests/transforms/test_nesting.py",
+    "mend": "tests/compiler/test_factoring_accuracy.py",
     "constant": "tests/transforms/test_user_primitives.py",
 }
 
