@@ -12,6 +12,7 @@ import statistics
 import subprocess
 import sys
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -71,6 +72,7 @@ def torch_step(row, options):
     from transformers import AutoModelForCausalLM
     from transformers.pytorch_utils import Conv1D
 
+    warnings.filterwarnings("ignore", "Full backward hook")
     still = dict.fromkeys(["attn_pdrop", "embd_pdrop", "resid_pdrop"], 0.0)
     model = AutoModelForCausalLM.from_pretrained(options.model, use_cache=False, **still).train()
     for name, layer in list(model.named_modules()):
@@ -79,7 +81,7 @@ def torch_step(row, options):
             linear.weight, linear.bias = torch.nn.Parameter(layer.weight.T.contiguous()), layer.bias
             model.set_submodule(name, linear)
     tokens, targets = map(torch.from_numpy, batch_of(options))
-    places = torch.arange(options.length).expand_as(tokens)
+    places = torch.arange(options.length).repeat(options.batch, 1)
 
     def losses():
         logits = model(tokens, position_ids=places).logits.flatten(0, 1)

@@ -5,7 +5,6 @@ after all. If a contraction is needed in full anyway, the pass starts again and 
 """
 
 import math
-from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -98,7 +97,6 @@ class _Factoring(Tracking):
         super().__init__(refused)
         self.choices = choices
         self.replaced: set[int] = set()  # the sources that some reduction no longer needs
-        self.flags: dict[int, list[Array]] = defaultdict(list)  # by source: are its norms accurate?
         self.concatenations: dict[Var, Pieces] = {}
         # Two steps that have no factored form, but that the next one may not need.
         self.absolutes: dict[Var, Array] = {}

@@ -173,8 +173,8 @@ class Sum:
         fine = (*self.fine[:label], size, *self.fine[label + 1 :])
         return self.each(change, fine=fine, absorbs=True)
 
-    def selected(self, keep: Factor, other: "Sum") -> "Sum | None":
-        """This where `keep` is true, and the other elsewhere."""
+    def selected(self, keep: Factor, other: "Sum", finite: bool) -> "Sum | None":
+        """This where `keep` is true, and the other elsewhere. `finite` is a hint for speed."""
         both, mine, theirs = [], [], []
         for x, y in itertools.zip_longest(self.terms, other.terms, fillvalue=()):
             if chosen := _selected(keep, x, y):
@@ -182,26 +182,33 @@ class Sum:
             else:
                 mine.append(x)
                 theirs.append(y)
-        left = replace(self, terms=tuple(filter(None, mine)))._masked(keep)
+        left = replace(self, terms=tuple(filter(None, mine)))._masked(keep, finite)
         right = replace(other, terms=tuple(filter(None, theirs)))._masked(
-            keep._replace(array=~keep.array)
+            keep._replace(array=~keep.array), finite
         )
         return left and right and Sum(self.fine, tuple(both)).plus(left).plus(right)
 
-    def _masked(self, keep: Factor) -> "Sum | None":
-        """Zero where `keep` is false. Both factors are zeroed, since zero times NaN is NaN."""
+    def _masked(self, keep: Factor, finite: bool) -> "Sum | None":
+        """Zero where `keep` is false.
+
+        Zero times NaN is NaN, so both factors are zeroed, unless they are expected to be finite.
+        """
 
         def zeroed(x: Factor) -> Factor:
             return combined(lambda k, a: select(k, a, like(a, 0)), keep, x)
 
-        def change(term: Term) -> Term | None:
-            if any(_spans(x, keep) for x in term):
-                return tuple([zeroed(x) if _spans(x, keep) else x for x in term])
-            one = Factor(like(term[0].array, 1), ())
-            return (*term, zeroed(one)) if len(term) == 1 else None
-
-        missed = any(not (x.hot or _spans(x, keep)) for term in self.terms for x in term)
-        return self.each(change, absorbs=self.absorbs or missed)
+        terms, missed = [], False
+        for term in self.terms:
+            if len(term) == 1 and not _spans(term[0], keep):
+                term = (*term, zeroed(Factor(like(term[0].array, 1), ())))
+            places = [k for k, x in enumerate(term) if _spans(x, keep)]
+            if not places:
+                return None
+            if finite:
+                places = [min(places, key=[x.array.size for x in term].__getitem__)]
+            terms.append(tuple([zeroed(x) if k in places else x for k, x in enumerate(term)]))
+            missed = missed or len(places) < sum(x.hot is None for x in term)
+        return replace(self, terms=tuple(terms), absorbs=self.absorbs or missed)
 
     def gathered_terms(self) -> list[Term]:
         """Its terms, with those of one form joined along their summed axes: n uses are not n**2."""

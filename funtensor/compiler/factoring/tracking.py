@@ -69,6 +69,7 @@ class Tracking(Simplifier):
         self.sources: dict[int, Equation] = {}
         # By source: the results that its form did not survive to, and why not.
         self.reasons: dict[int, list[tuple[Var, str]]] = defaultdict(list)
+        self.flags: dict[int, list[Array]] = defaultdict(list)  # by source: are its norms accurate?
         self.forms: dict[Var, Form] = {}
         self.order: dict[Var, int] = {}
         self.is_rewriting = False
@@ -202,7 +203,9 @@ class Tracking(Simplifier):
             return None
         sides = [value.nonzero() for value in sides]
         if op is select:
-            return sides[0].selected(self.as_factor(x, sides[0].fine), sides[1])
+            # Once a norm is taken, a factor that is not finite means the slow way in any case.
+            finite = all(self.flags[number] for value in sides for number in value.sources)
+            return sides[0].selected(self.as_factor(x, sides[0].fine), sides[1], finite)
         second = _mapped(sides[1], negative, x, {}) if op is subtract else sides[1]
         return second and sides[0].plus(second)
 
