@@ -28,7 +28,7 @@ from funtensor.transforms.jit import disable_jit, eval_shape, jit, make_ir
 from funtensor.transforms.vmap import vmap
 
 if TYPE_CHECKING:
-    from funtensor import data, image, optim, per_example, privacy
+    from funtensor import data, image, optim, per_example, privacy, testing
     from funtensor.storage.checkpoints import load, save
 
 __all__ = [
@@ -82,6 +82,7 @@ __all__ = [
     "scipy",
     "set_default_float",
     "stop_gradient",
+    "testing",
     "tree",
     "tree_util",
     "value_and_grad",
@@ -90,7 +91,17 @@ __all__ = [
 ]
 
 # Packages that are imported when first asked for.
-_LAZY = ("data", "debug", "distributed", "export", "image", "optim", "per_example", "privacy")
+_LAZY = (
+    "data",
+    "debug",
+    "distributed",
+    "export",
+    "image",
+    "optim",
+    "per_example",
+    "privacy",
+    "testing",
+)
 _T = TypeVar("_T")
 
 ShapeDtypeStruct = ArrayType

@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, settings
 
 import funtensor as ft
 
-pytest.register_assert_rewrite("tests.helpers", "tests.ops.compare")
+pytest.register_assert_rewrite("tests.helpers")
 
 settings.register_profile(
     "quick",

@@ -1,11 +1,11 @@
-"""Functions made from a row: of some operands alone, and its gradient."""
+"""Which operands of a row are differentiated, and its gradient."""
+
+import zlib
 
 import numpy as np
 
-import funtensor as ft
-from tests.ops.compare import widened
-from tests.ops.inputs import generator
-from tests.ops.table import COMPLEX, INEXACT, Arg
+from funtensor.testing import functions
+from tests.ops.table import INEXACT, Arg
 
 
 def main_dtype(row):
@@ -22,38 +22,5 @@ def moving(row, dtype):
     ]
 
 
-def restricted(function, values, positions):
-    """A function of the operands at `positions` alone, which gives a list of the float results."""
-
-    def partial(*chosen):
-        replaced = dict(zip(positions, chosen))
-        results = function(*[replaced.get(i, x) for i, x in enumerate(values)])
-        return [x for x in ft.tree.leaves(results) if getattr(x, "dtype", type(x)) in INEXACT]
-
-    return partial
-
-
-def like(values, rng):
-    """Random arrays of the same types, with elements of size 1 at most."""
-
-    def one(x):
-        real, imaginary = rng.uniform(-0.7, 0.7, (2, *x.shape))
-        return np.array(real + 1j * imaginary if x.dtype in COMPLEX else real).astype(x.dtype)
-
-    return [one(x) for x in values]
-
-
-def flat(values):
-    return np.concatenate([[], *[widened(np.asarray(x)).ravel() for x in values]])
-
-
 def gradient(row, dtype):
-    """The row's VJP as a function of its operands. The cotangents vary by element."""
-
-    def cotangents(*values):
-        positions = moving(row, dtype)
-        function = restricted(row.ours, values, positions)
-        results, pull = ft.vjp(function, *[values[i] for i in positions])
-        return pull(like(results, generator(row, 0)))
-
-    return cotangents
+    return functions.gradient(row.ours, moving(row, dtype), [zlib.crc32(row.name.encode()), 0])

@@ -1,4 +1,4 @@
-"""Operands for a row: Hypothesis chooses a `Draw`, which fits any row, and this fills it in."""
+"""Operands for a row: a `Draw` fits any row, and this fills it in."""
 
 import math
 import zlib
@@ -32,6 +32,13 @@ def draws(sizes, special):
         st.booleans() if special else st.just(False),
         st.integers(0, 2**16),
     )
+
+
+def drawn(rng, sizes, special):
+    """One of `draws`, without Hypothesis."""
+    letters, dots = (tuple(rng.choice(sizes, n).tolist()) for n in (4, rng.integers(4)))
+    layout, special = LAYOUTS[rng.integers(len(LAYOUTS))], special and rng.random() < 0.5
+    return Draw(letters, dots, layout, special, int(rng.integers(2**16)))
 
 
 def generator(row, seed):

@@ -7,23 +7,29 @@ from typing import NamedTuple
 import ml_dtypes
 import numpy as np
 import pytest
-from hypothesis import Phase, example, given, settings
-from hypothesis import strategies as st
+from hypothesis import example, given, settings
 
 import funtensor as ft
 import funtensor.numpy as fnp
-from tests.ops.compare import arrays, assert_matches, expected, magnitude, widened
-from tests.ops.differences import differences
-from tests.ops.functions import flat, gradient, like, main_dtype, moving, restricted
-from tests.ops.inputs import Draw, draws, generator, operands
+from funtensor.testing import check_laws
+from funtensor.testing.compare import Tolerance
+from funtensor.testing.derivatives import Derivatives, require_estimated
+from funtensor.testing.differences import central
+from funtensor.testing.functions import flat, like, restricted
+from funtensor.testing.laws import check_vmap
+from funtensor.testing.rounding import arrays_of, magnitude, widened
+from tests.ops.functions import gradient, main_dtype, moving
+from tests.ops.inputs import Draw, drawn, draws, generator, operands
+from tests.ops.reference import expected
 from tests.ops.table import COMPLEX, INEXACT, LONG, WIDE_FLOATS, all_rows
 
-FEW = settings(max_examples=20 if LONG else 2, report_multiple_bugs=False)
 FLOAT32, FLOAT64 = WIDE_FLOATS
 PRECISE = FLOAT64, COMPLEX[1]
+USABLE = 1e-4  # a larger relative error in the differences means a kink or a pole within reach
 
 # 67 elements fill any vector loop and leave a tail; 3 x 67 hold every pair of special values.
 ALL_SIZES, SMALL_SIZES = (1, 3, 17, 67, 2, 0), (1, 3, 2, 5, 0)
+SIMPLEST = Draw((1,), ())
 EMPTY = Draw((0, 3), (2, 0))
 INNER_EMPTY = Draw((3, 0), ())
 SMALL = Draw((3, 4, 2, 5), (2, 3), "transposed")
@@ -36,6 +42,29 @@ def each_row(wanted=lambda row: True):
     return pytest.mark.parametrize("row", rows)
 
 
+def each_draw(*fixed, sizes, special=False):
+    """Call `test(row, draw)` on the fixed draws and on others. Hypothesis picks those in a long
+    run; in a quick one, where starting it would cost more than the tests, the row's seed does."""
+
+    def decorate(test):
+        def quick(row):
+            for draw in (*fixed, SIMPLEST, drawn(generator(row, 0), sizes, special)):
+                try:
+                    test(row, draw)
+                except BaseException as error:
+                    error.add_note(f"with {draw}")
+                    raise
+
+        if not LONG:
+            return quick
+        long = given(draw=draws(sizes, special))(test)
+        for draw in fixed:
+            long = example(draw=draw)(long)
+        return settings(max_examples=20, report_multiple_bugs=False)(long)
+
+    return decorate
+
+
 def some(row, dtypes, count, seed):
     """A few of the dtypes, others for each row and seed; in a long run, all."""
     order = generator(row, seed).permutation(len(dtypes))
@@ -43,12 +72,7 @@ def some(row, dtypes, count, seed):
 
 
 @each_row()
-@FEW
-@given(draw=draws(ALL_SIZES, special=True))
-@example(draw=EMPTY)
-@example(draw=INNER_EMPTY)
-@example(draw=ODD)
-@example(draw=SPECIAL)
+@each_draw(EMPTY, INNER_EMPTY, ODD, SPECIAL, sizes=ALL_SIZES, special=True)
 def test_values(row, draw):
     every = draw is SPECIAL or draw is ODD
     for dtype in row.dtypes if every else some(row, row.dtypes, 2, draw.seed + draw.sizes[0]):
@@ -56,7 +80,7 @@ def test_values(row, draw):
         found = row.ours(*[fnp.asarray(x, copy=False) for x in values])
         assert all(isinstance(x, ft.Array) for x in ft.tree.leaves(found))
         wanted = expected(row, values, dtype)
-        assert_matches(found, wanted, values, row.match, row.slack, f"in {dtype}")
+        Tolerance(row.match, row.slack).check(found, wanted, f"in {dtype}, it", values)
 
 
 def smooth_point(row, draw, dtype):
@@ -71,63 +95,29 @@ def smooth_point(row, draw, dtype):
         def curve(t, point=point, direction=direction, reference=reference):
             return flat(reference(*[np.asarray(x + t * v) for x, v in zip(point, direction)]))
 
-        if estimates := differences(curve, magnitude(point)):
+        size = magnitude([*point, curve(0.0)])
+        estimates = central(curve, size)
+        errors = [(error, USABLE * (size + np.abs(value))) for value, error in estimates]
+        if all(np.all(np.isfinite(error) & (error <= most)) for error, most in errors):
             return values, direction, estimates
     pytest.fail("the reference is not smooth near these operands: narrow their range")
-
-
-def assert_estimated(found, estimate, what):
-    excess = np.abs(flat(found) - estimate.value) - estimate.error
-    assert np.all(excess <= 0), f"{what} is {flat(found)}, but differences give {estimate}"
-
-
-def assert_adjoint(left, right, slack, what):
-    """Two pairings of vectors are equal. Cotangents are not conjugated."""
-    terms = [flat(a) * flat(b) for a, b in (left, right)]
-    size = sum(np.abs(products).sum() for products in terms) + magnitude([*left[0], *left[1]])
-    assert abs(terms[0].sum().real - terms[1].sum().real) <= 1e-12 * slack * size, what
 
 
 def check_derivatives(row, draw, dtype):
     values, direction, (slope, bend) = smooth_point(row, draw, dtype)
     positions, values = moving(row, dtype), [fnp.asarray(x, copy=False) for x in values]
     point, function = [values[i] for i in positions], restricted(row.ours, values, positions)
-
-    def forward(*xs):
-        return ft.jvp(function, xs, direction)[1]
-
-    def backward(*xs):
-        return list(ft.vjp(function, *xs)[1](weights))
-
-    tangents = forward(*point)
-    assert_estimated(tangents, slope, f"the JVP in {dtype}")
-    weights = like(tangents, generator(row, draw.seed + 1))
-    cotangents = backward(*point)
-    assert_adjoint((weights, tangents), (cotangents, direction), row.slack, "the VJP")
-
-    # With one operand moving, the rules meet symbolic zeros.
-    for i, x, v, cotangent in zip(positions * (len(point) > 1), point, direction, cotangents):
-        alone = restricted(row.ours, values, [i])
-        pushed, pulled = ft.jvp(alone, [x], [v])[1], ft.vjp(alone, x)[1](weights)
-        assert_adjoint((weights, pushed), ([cotangent], [v]), row.slack, f"the JVP of operand {i}")
-        assert_matches(pulled, [cotangent], point, "terms", row.slack, f"the VJP of operand {i}")
-
+    tolerance, rng = Tolerance("terms", row.slack), generator(row, draw.seed + 1)
+    derivatives = Derivatives(function, point, direction, tolerance, rng)
+    require_estimated(flat(derivatives.tangents), slope, f"the JVP in {dtype}")
+    derivatives.check_adjoint()
     if row.order > 1:
-        second = ft.jvp(forward, point, direction)[1]
-        assert_estimated(second, bend, f"the second JVP in {dtype}")
-        for mode, product in {
-            "forward over reverse": ft.jvp(backward, point, direction)[1],
-            "reverse over forward": ft.vjp(forward, *point)[1](weights),
-            "reverse over reverse": ft.vjp(backward, *point)[1](direction),
-        }.items():
-            assert_adjoint((weights, second), (product, direction), 100 * row.slack, mode)
+        require_estimated(flat(derivatives.bends), bend, f"the second JVP in {dtype}")
+        derivatives.check_second_modes()
 
 
 @each_row(lambda row: moving(row, main_dtype(row)))
-@FEW
-@given(draw=draws(SMALL_SIZES, special=False))
-@example(draw=EMPTY)
-@example(draw=SMALL)
+@each_draw(EMPTY, SMALL, sizes=SMALL_SIZES)
 def test_derivatives(row, draw):
     precise = [dtype for dtype in PRECISE if dtype in row.dtypes] or [main_dtype(row)]
     for dtype in precise if draw is SMALL or LONG else precise[:1]:
@@ -144,44 +134,31 @@ def test_narrow_gradients(row):
     for dtype in some(row, narrow_dtypes(row), 2, 0):
         values = operands(row, SMALL, dtype)
         wide = [widened(x) if x.dtype == dtype else x for x in values]
-        found = arrays(gradient(row, dtype)(*map(fnp.asarray, values)))
+        found = arrays_of(gradient(row, dtype)(*map(fnp.asarray, values)))
         wanted = flat(gradient(row, FLOAT64)(*map(fnp.asarray, wide)))
         assert [x.dtype for x in found] == [values[i].dtype for i in moving(row, dtype)]
         bound = float(ml_dtypes.finfo(dtype).eps) ** 0.5 * row.slack * magnitude([wanted, 1])
         assert np.all(np.abs(flat(found) - wanted) <= bound), f"in {dtype}"
 
 
-def check_vmap(row, function, examples, mapped, axes, match):
-    """`examples` are lists of operands; those that are not `mapped` come from the first."""
-    calls = [[x if m else x0 for x, x0, m in zip(one, examples[0], mapped)] for one in examples]
-    looped = [arrays(function(*map(fnp.asarray, call))) for call in calls]
-    wanted = [np.stack(results) for results in zip(*looped)]
-    for axis in axes:
-        in_axes = [min(axis, x.ndim) if m else None for x, m in zip(examples[0], mapped)]
-        batch = [xs[0] if a is None else np.stack(xs, a) for xs, a in zip(zip(*calls), in_axes)]
-        found = ft.vmap(function, in_axes)(*map(fnp.asarray, batch))
-        assert_matches(found, wanted, batch, match, row.slack, f"with in_axes={in_axes}")
-
-
 @each_row(lambda row: row.traceable and row.args)
-@FEW
-@given(draw=draws(SMALL_SIZES, special=False))
-@example(draw=EMPTY)
-@example(draw=SMALL)
+@each_draw(EMPTY, SMALL, sizes=SMALL_SIZES)
 def test_vmap(row, draw):
     thorough = draw is SMALL or LONG
     dtype = main_dtype(row) if draw is SMALL else some(row, row.dtypes, 1, draw.seed)[0]
     examples = [operands(row, draw._replace(seed=draw.seed + i), dtype) for i in range(3)]
     axes = range(max(x.ndim for x in examples[0]) + 1)
     choices = list(itertools.product([True, False], repeat=len(row.args)))[:-1]
+    tolerance = Tolerance(row.match, row.slack)
     for mapped in choices if thorough else [choices[draw.seed % len(choices)]]:
-        check_vmap(row, row.ours, examples, mapped, axes if thorough else axes[-1:], row.match)
+        check_vmap(row.ours, examples, mapped, axes if thorough else axes[-1:], tolerance)
     if thorough and moving(row, dtype):
-        check_vmap(row, gradient(row, dtype), examples, choices[0], [0], "terms")
+        tolerance = Tolerance("terms", row.slack)
+        check_vmap(gradient(row, dtype), examples, choices[0], [0], tolerance, "the gradient")
     if draw is EMPTY:
         none = ft.vmap(row.ours)(*[fnp.asarray(x[None][:0]) for x in examples[0]])
-        one = arrays(row.ours(*map(fnp.asarray, examples[0])))
-        assert_matches(none, [x[None][:0] for x in one], [], "bits", 1, "with no examples")
+        one = arrays_of(row.ours(*map(fnp.asarray, examples[0])))
+        Tolerance("bits").check(none, [x[None][:0] for x in one], "with no examples, it")
 
 
 class Case(NamedTuple):
@@ -220,11 +197,7 @@ def jit_cases(row, extra):
     return cases
 
 
-@each_row(lambda row: row.traceable)
-@settings(FEW, max_examples=5, phases=[Phase.explicit, *[Phase.generate] * LONG])
-@given(extra=st.lists(draws(ALL_SIZES, special=False), min_size=1, max_size=2))
-@example(extra=[])
-def test_jit(row, extra):
+def check_jit(row, extra):
     cases = jit_cases(row, extra)
 
     def program(calls):
@@ -238,4 +211,29 @@ def test_jit(row, extra):
         for backend, function in jitted.items():
             for case, values, found, wanted in zip(cases, calls, function(shared), eager):
                 what = f"on the {backend} backend, {case.function.__name__} in {case.dtype}"
-                assert_matches(found, wanted, values, case.match, row.slack, what)
+                Tolerance(case.match, row.slack).check(found, wanted, what, values)
+
+
+@each_row(lambda row: row.traceable)
+def test_jit(row):
+    check_jit(row, [])
+    rng = generator(row, 0)
+    for count in (1, 2, 1, 2, 1) * LONG:
+        check_jit(row, [drawn(rng, ALL_SIZES, special=False) for _ in range(count)])
+
+
+@each_row(
+    lambda row: row.traceable and row.args and (LONG or row.name in ("sort", "linalg.svd", "abs"))
+)
+def test_the_kit_raises_no_false_alarm(row):
+    """The user's check knows no reference and no tolerance, and must pass every row as it is."""
+    for dtype in {main_dtype(row), *[FLOAT32] * (FLOAT32 in row.dtypes)}:
+        values = operands(row, Draw((3, 4, 2, 5), (3,)), dtype)
+        positions = moving(row, dtype) or range(len(values))
+        fixed = [fnp.asarray(x) for x in values]
+
+        def f(*xs, fixed=fixed, positions=positions):
+            return row.ours(*[dict(zip(positions, xs)).get(i, x) for i, x in enumerate(fixed)])
+
+        order = row.order if moving(row, dtype) else 0
+        check_laws(f, *[values[i] for i in positions], order=order)
