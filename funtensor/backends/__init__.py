@@ -1,6 +1,6 @@
 """From a program to something that runs."""
 
-from funtensor.backends.executable import Executable
+from funtensor.backends.executable import Executable, compiling
 from funtensor.backends.straight import StraightLine
 from funtensor.core.cache import Cache
 from funtensor.core.ir import Program, cached_by_program, fingerprint
@@ -17,11 +17,14 @@ def compiled(program: Program, backend: str) -> Executable:
 
     Beside BACKENDS there is "as written": native, with no contraction factored.
     """
-    from funtensor.compiler.passes import simplified  # only now, to keep importing quick
+    with compiling:
+        from funtensor.compiler.passes import simplified  # only now, to keep importing quick
 
-    simple = simplified(program, for_kernels=backend != "numpy", may_factor=backend in BACKENDS)
-    key = backend, fingerprint(simple), tuple(program.output_types)
-    return _by_fingerprint.get(key) or _by_fingerprint.put(key, _compile(simple, program, backend))
+        simple = simplified(program, for_kernels=backend != "numpy", may_factor=backend in BACKENDS)
+        key = backend, fingerprint(simple), tuple(program.output_types)
+        return _by_fingerprint.get(key) or _by_fingerprint.put(
+            key, _compile(simple, program, backend)
+        )
 
 
 def _compile(simple: Program, program: Program, backend: str) -> Executable:

@@ -1,6 +1,8 @@
 """What every backend produces: a compiled program that takes and returns arrays."""
 
+import os
 import sys
+import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,6 +14,14 @@ from funtensor.core.ir import Program
 from funtensor.core.types import ArrayType
 
 Attempt = Callable[..., Sequence[Concrete] | None]
+
+# Held across a fork too, or the child could inherit LLVM, or the compiler's import, half way.
+compiling: Any = threading.RLock()
+os.register_at_fork(
+    before=compiling.acquire,
+    after_in_parent=compiling.release,
+    after_in_child=compiling._at_fork_reinit,
+)
 
 
 class Executable:

@@ -63,6 +63,7 @@ class Program:
         self.equations = equations
         self.outputs = outputs
         self.derived: dict[Hashable, Any] = {}
+        self._effectful: bool | None = None
 
     def __repr__(self) -> str:
         from funtensor.core.printer import show
@@ -77,9 +78,11 @@ class Program:
     def output_types(self) -> list[ArrayType]:
         return [atom.type for atom in self.outputs]
 
-    @functools.cached_property
+    @property  # Python 3.11's cached_property takes a lock, which a fork could leave held
     def effectful(self) -> bool:
-        return any(equation.effectful for equation in self.equations)
+        if self._effectful is None:
+            self._effectful = any(equation.effectful for equation in self.equations)
+        return self._effectful
 
     def rewired(
         self, inputs: Sequence[Var] | None = None, outputs: Sequence[Atom] | None = None

@@ -89,7 +89,7 @@ def test_busy_threads_and_children_by_fork_and_by_spawn_get_the_same_bits(output
                 found = threads.map(work, range(64))
                 for method in ("fork", "spawn"):  # the fork comes while the threads compile
                     with multiprocessing.get_context(method).Pool(1) as pool:
-                        print(pool.map_async(work, range(2)).get(300) == [work(0), work(1)])
+                        print(pool.map_async(work, range(2)).get(60) == [work(0), work(1)])
                 print(list(found) == [work(0), work(1)] * 32)
     """
     assert output(script, threads=3) == ["True"] * 3

@@ -2,14 +2,13 @@
 
 import functools
 import itertools
-import os
-import threading
 from collections.abc import Callable
 from typing import Any
 
 import llvmlite.binding as llvm
 
 from funtensor.backends.disk_cache import cached
+from funtensor.backends.executable import compiling
 from funtensor.backends.llvm.code import Module
 from funtensor.core.version import __version__
 
@@ -35,12 +34,6 @@ _SETTINGS = repr(
 _LINKER = llvm.create_lljit_compiler(use_jit_link=True)
 _libraries = itertools.count()
 
-# Held across a fork too, or the child could inherit LLVM in the middle of a compilation.
-_lock: Any = threading.RLock()
-os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock._at_fork_reinit
-)
-
 
 def _compile(text: str, inlines: bool) -> bytes:
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as parsed:
@@ -61,7 +54,7 @@ def _compile(text: str, inlines: bool) -> bytes:
 def link(module: Module, name: str) -> tuple[int, Any]:
     """The address of a module's function, and an object that keeps it loaded."""
     text = str(module)
-    with _lock:
+    with compiling:
         code = cached(text.encode(), _SETTINGS, lambda: _compile(text, module.inlines))
         library = llvm.JITLibraryBuilder().add_object_img(code)
         for symbol, address in module.addresses.items():
