@@ -14,7 +14,7 @@ from funtensor.core import dtypes
 from funtensor.core.array import Array
 from funtensor.core.concrete import NDArray
 from funtensor.core.types import ArrayType
-from funtensor.primitives.elementwise import converted, like, scale, select
+from funtensor.primitives.elementwise import converted, like, scale, select, stop_gradient
 from funtensor.primitives.linalg import kernels
 from funtensor.primitives.linalg.kernels import gufuncs, where_finite
 from funtensor.primitives.linalg.matrices import (
@@ -72,7 +72,9 @@ def _completed(basis: Array, tangent: Array) -> Array:
     k, n = tangent.shape[-1], basis.shape[-1]
     if k == n:
         return tangent
-    rest = -(columns(basis, k) @ (adjoint(tangent) @ columns(basis, k, n)))
+    # Arbitrary columns are held still, or their NaN would reach second derivatives of the others.
+    others = columns(basis if n == k + 1 else stop_gradient(basis), k, n)
+    rest = -(columns(basis, k) @ (adjoint(tangent) @ others))
     rest = rest if n == k + 1 else scale(rest, like(rest, math.nan))
     return concatenate(tangent, rest, axis=basis.ndim - 1)
 

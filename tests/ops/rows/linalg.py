@@ -102,6 +102,7 @@ ROWS = [
     row("eig", Arg("2 2", make=dominant), both=lambda np, a: power_sums(np.linalg.eig(a)[0] + 0j)),
     row("svd", Arg("2 m n", make=dominant), both=svd, slack=VECTORS),
     row("svd/tall", Arg("5 3", make=dominant), both=svd, full_matrices=False, slack=VECTORS),
+    row("svd/wide", Arg("2 5", make=dominant), both=svd, slack=VECTORS),
     row("svdvals", Arg("... m n", make=dominant)),
     row("pinv", Arg("2 m n", make=dominant)),
     row(
