@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn, Protocol, Self, TypeAlias
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol, Self, TypeAlias, TypeVar
 
 import numpy as np
 
 from funtensor.core.errors import located
 from funtensor.core.types import Typed
 
+T = TypeVar("T")
 Axes: TypeAlias = int | Sequence[int] | None
 
 
@@ -32,6 +34,20 @@ def _compares_itself(other: object) -> bool:
     return other is None or isinstance(other, str) or getattr(other, "__array_ufunc__", 0) is None
 
 
+class _Lender:
+    """Keeps an array alive, and tells NumPy where its memory is."""
+
+    __slots__ = ("__array_struct__",)
+
+
+def _sealed(contents: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    """A view that stays read-only. A plain one is unlocked by `setflags(write=True)`."""
+    view, lender = contents.view(), _Lender()
+    view.flags.writeable = False
+    lender.__array_struct__ = view.__array_struct__  # type: ignore[attr-defined]
+    return np.asarray(lender).view(view.dtype)
+
+
 class Array(Typed):
     """An immutable n-dimensional array, or a tracer that stands for one."""
 
@@ -46,28 +62,33 @@ class Array(Typed):
     # Leaving the library
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
-        view = self._contents("conversion to NumPy").view()
-        view.flags.writeable = False
-        return np.array(view, dtype, copy=copy)
+        return np.array(_sealed(self._contents("conversion to NumPy")), dtype, copy=copy)
+
+    def _number(self, convert: Callable[[Any], T], purpose: str, discrete: bool = False) -> T:
+        contents = self._contents(purpose, discrete)
+        try:
+            return convert(contents)
+        except (TypeError, ValueError, OverflowError, IndexError) as error:
+            raise located(type(error), f"{purpose} cannot take this {self.type}: {error}") from None
 
     def __bool__(self) -> bool:
-        return bool(self._contents("`if`, `while` or bool()", discrete=True))
+        return self._number(bool, "`if`, `while` or bool()", discrete=True)
 
     def __int__(self) -> int:
-        return int(self._contents("int()", discrete=True))
+        return self._number(int, "int()", discrete=True)
 
     def __index__(self) -> int:
-        return self._contents("a size, a slice bound or range()", discrete=True).__index__()
+        return self._number(operator.index, "a size, a slice bound or range()", discrete=True)
 
     def __float__(self) -> float:
-        return float(self._contents("float()"))
+        return self._number(float, "float()")
 
     def __complex__(self) -> complex:
-        return complex(self._contents("complex()"))
+        return self._number(complex, "complex()")
 
     def item(self, *index: int) -> Any:
         """One element as a Python number."""
-        return self._contents("item()").item(*index)
+        return self._number(lambda contents: contents.item(*index), "item()")
 
     def tolist(self) -> Any:
         """The elements as nested lists of Python numbers."""

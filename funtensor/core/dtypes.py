@@ -94,13 +94,17 @@ def canonical(dtype: Any) -> DType:
         return complex_of(get_default_float())
     if isinstance(dtype, str) and dtype == "bfloat16":
         return load_bfloat16()
-    found = _CANONICAL.get(np.dtype(dtype))
-    if found is None and np.dtype(dtype).name == "bfloat16":
+    try:
+        dtype = np.dtype(dtype)
+    except TypeError as error:
+        raise located(TypeError, str(error)) from None
+    found = _CANONICAL.get(dtype)
+    if found is None and dtype.name == "bfloat16":
         return load_bfloat16()
     if found is None:
-        found = _CANONICAL.get(np.dtype(dtype).newbyteorder("="))
+        found = _CANONICAL.get(dtype.newbyteorder("="))
     if found is None:
-        raise located(TypeError, f"arrays hold booleans and numbers, not {np.dtype(dtype)}")
+        raise located(TypeError, f"arrays hold booleans and numbers, not {dtype}")
     return found
 
 

@@ -76,7 +76,10 @@ class Staging(Trace):
 
 
 def stage(
-    function: Callable[..., Sequence[Array]], types: Sequence[ArrayType], name: str = "jit"
+    function: Callable[..., Sequence[Array]],
+    types: Sequence[ArrayType],
+    name: str = "jit",
+    control_flow: bool = False,
 ) -> tuple[Program, list[Array]]:
     """Trace a function from arrays to a list of arrays.
 
@@ -84,6 +87,7 @@ def stage(
     """
     inputs = [Var(t) for t in types]
     with Staging(name) as trace:
+        trace.is_control_flow = control_flow
         outputs = [trace.atom(x) for x in function(*[Staged(trace, var) for var in inputs])]
     program = Program([*trace.captured, *inputs], trace.equations, outputs)
     return program, list(trace.captured.values())

@@ -26,6 +26,8 @@ _new = object.__new__
 class Trace:
     """An interpreter of primitives. It is current inside a `with` block, and dead after it."""
 
+    is_control_flow = False  # whether it traces the body of a loop, or a branch
+
     def __init__(self, name: str) -> None:
         self.name = name
         self.parent: Trace = current.get()

@@ -75,7 +75,7 @@ def _branch(
         return list(branches.values())[int(index)](*arguments.unflatten(values))
     flats = [FlatFunction(branch, arguments) for branch in branches.values()]
     programs, captured = sharing_captures(
-        *[stage(flat, [x.type for x in values], name) for flat in flats]
+        *[stage(flat, [x.type for x in values], name, control_flow=True) for flat in flats]
     )
     names, structure = list(branches), flats[0].result
     for label, flat, program in zip(names, flats, programs):

@@ -79,7 +79,7 @@ def _traced_body(
 
     while True:
         types = [x.type for x in carry]
-        staged = stage(body, [*types, *row_types], name)
+        staged = stage(body, [*types, *row_types], name, control_flow=True)
         wanted = staged[0].output_types[: len(carry)]
         if wanted == types:
             return staged, carry
@@ -167,7 +167,9 @@ def while_loop(
         state = structure.unflatten(carry)
         if not holds:
             return state
-        carry = _next_carry(body_fun(state), structure, [x.type for x in carry], "while_loop")
+        carry = _next_carry(
+            body_fun(state), structure, [x.type for x in carry], "while_loop", control_flow=True
+        )
 
     def test(*values: Array) -> list[Array]:
         results, found = flatten_arrays(cond_fun(structure.unflatten(values)), "the condition")

@@ -42,6 +42,14 @@ def widened(x: Array) -> Array:
     return converted(x, dtypes.float32, x.type.weak) if x.type.dtype in dtypes.HALVES else x
 
 
+def unrounded(name: str, x: Any) -> Array:
+    """An operand as floats in which to subtract neighbours: float32 would merge large integers."""
+    array = operand(name, x)
+    if array.type.kind in dtypes.INEXACT:
+        return widened(array)
+    return converted(array, dtypes.float64, array.type.weak)
+
+
 def doubled(x: Array) -> Array:
     """Inexact numbers in double precision, for a sum term by term, in which float32 drifts."""
     wide = {"f": dtypes.float64, "c": dtypes.complex128}.get(x.type.kind, x.dtype)

@@ -7,12 +7,20 @@ from funtensor.core import dtypes
 from funtensor.core.array import Array, ArrayLike
 from funtensor.core.errors import ShapeError, located
 from funtensor.numpy import elementwise as ew
-from funtensor.numpy.arguments import as_shape, fitted, one_of, operand, widened, with_rank
+from funtensor.numpy.arguments import (
+    as_shape,
+    fitted,
+    one_of,
+    operand,
+    unrounded,
+    widened,
+    with_rank,
+)
 from funtensor.numpy.elementwise import where
 from funtensor.numpy.joining import concatenate
 from funtensor.numpy.padding import pad
 from funtensor.numpy.products import factors, finished
-from funtensor.numpy.promotion import common_dtype, common_shape, promote
+from funtensor.numpy.promotion import cast, common_dtype, common_shape, promote
 from funtensor.numpy.running import cumulative_prod
 from funtensor.numpy.shapes import with_leading_axes
 from funtensor.numpy.sorting import argsort, searchsorted
@@ -39,12 +47,14 @@ def interp(
     Beyond the ends it is `left` and `right`: a value, "extrapolate", or by default the end's own.
     """
     dtype, weak = common_dtype("interp", [x, xp, fp])
-    x, xp = map(widened, promote("interp", x, xp, inexact=True))
+    xp = operand("interp", xp)
+    x, xp = promote("interp", x, xp if xp.type.kind == "f" else unrounded("interp", xp))
+    x, xp = widened(x), widened(xp)
     fp = widened(converted(operand("interp", fp), dtypes.inexact_of(dtype), weak))
     if xp.ndim != 1 or xp.shape != fp.shape or not xp.size or x.type.kind == "c":
         raise located(ShapeError, f"interp: {xp.type} and {fp.type} are not the points of a curve")
     if period is not None:
-        period = abs(converted(operand("interp", period), x.dtype, weak=True))
+        period = abs(cast(period, x.dtype, weak=True))
         ensure(period != 0, ValueError, "interp: the period cannot be zero")
         order = argsort(xp % period)
         x, xp, fp = x % period, gather(xp % period, order, batch=0), gather(fp, order, batch=0)

@@ -55,11 +55,12 @@ def delete(
         or index.type.kind == "b"
         or not (assume_unique_indices or index.size == 1)
     ):
-        return take(
-            x,
-            np.delete(np.arange(n), known("delete", index, "assume_unique_indices").ravel()),
-            axis,
-        )
+        removed = known("delete", index, "assume_unique_indices").ravel()
+        for extreme in map(int, (removed.min(), removed.max())) if removed.size else ():
+            if index.type.kind != "b" and not -n <= extreme < n:
+                problem = f"delete: index {extreme} is out of bounds for axis {axis} with size {n}"
+                raise located(IndexError, problem)
+        return take(x, np.delete(np.arange(n), removed), axis)
     keep = filled(True, (n,), dtypes.bool_).at[index].set(False)
     ensure(keep.sum() == n - index.size, ValueError, "delete: the indices are not unique")
     return take(x, true_positions("delete", keep, n - index.size), axis, mode="promise_in_bounds")

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol, TypeVar, overload
+from typing import Any, Protocol, TypeGuard, TypeVar, overload
 
 import numpy as np
 
@@ -372,6 +372,10 @@ def where(
     return select(*align("where", [truth("where", condition), *sides]))
 
 
+def _is_weak_integer(x: Any) -> TypeGuard[Array]:
+    return isinstance(x, Array) and x.type.weak and x.type.kind == "i"
+
+
 def clip(
     x: ArrayLike,
     /,
@@ -386,5 +390,7 @@ def clip(
         low, high = dtypes.extremes(x.dtype)
         min = None if type(min) is int and min <= low else min
         max = None if type(max) is int and max >= high else max
+        min = maximum(min, low) if _is_weak_integer(min) else min
+        max = minimum(max, high) if _is_weak_integer(max) and high < 2**63 else max
     x = x if min is None else maximum(x, min)
     return x if max is None else minimum(x, max)

@@ -11,7 +11,9 @@ from funtensor.core.array import Array
 from funtensor.core.concrete import Literal, as_array, literal
 from funtensor.core.dtypes import DType
 from funtensor.core.errors import ShapeError, located
+from funtensor.core.trace import Tracer
 from funtensor.core.types import Shape
+from funtensor.primitives.checks import ensure
 from funtensor.primitives.elementwise import converted
 from funtensor.primitives.shapes import stretched
 
@@ -35,6 +37,18 @@ def common_dtype(name: str, operands: Sequence[Any]) -> tuple[DType, bool]:
     return common
 
 
+def _require_fit(x: Array, dtype: DType) -> None:
+    """A weak integer is what a transform makes of a Python int, so it must not wrap either.
+
+    One made inside control flow, such as a counter, does: a check keeps a loop out of vector lanes.
+    """
+    inside = isinstance(x, Tracer) and x.owner.is_control_flow
+    if not inside and not np.can_cast(x.dtype, dtype):
+        same = converted(converted(x, dtype), x.dtype) == x
+        fits = same & (x >= 0) if dtypes.KIND[dtype] == "u" else same
+        ensure(fits, OverflowError, f"the integer {{}} does not fit in {dtype}", x)
+
+
 def cast(x: Any, dtype: DType, weak: bool = False) -> Array:
     """An operand in a dtype that it promotes to. A Python int that does not fit raises."""
     if type(x) in _ABSORBED_BY:
@@ -42,6 +56,8 @@ def cast(x: Any, dtype: DType, weak: bool = False) -> Array:
     x = as_array(x)
     if isinstance(x, Literal) and x.type.weak:
         return literal(x.item(), dtype, weak)
+    if x.type.weak and not x.ndim and x.type.kind == "i" and dtypes.KIND[dtype] in dtypes.INTEGERS:
+        _require_fit(x, dtype)
     return converted(x, dtype, weak)
 
 

@@ -20,6 +20,7 @@ from funtensor.numpy.arguments import (
     operand,
     operand_and_axis,
     truth,
+    unrounded,
     widened,
 )
 from funtensor.numpy.promotion import cast
@@ -282,6 +283,7 @@ def _spread(
     if correction is not None and not (type(ddof) is int and ddof == 0):
         raise located(ValueError, f"{name} takes ddof or correction, not both")
     model, x = _averaged(name, a, dtype)
+    x = unrounded(name, a) if dtype is None else x
     axes = reduced_axes(name, axis, x.ndim)
     if centre is None:
         centre = unreduced(mean(x, axes, where=where), x.shape, axes)
@@ -294,7 +296,8 @@ def _spread(
         freedom = builtins.max(float(freedom), 0)
     result = sum(squares, axes, where=where) / freedom
     result = elementwise.sqrt(result) if name == "std" else result
-    return kept(narrowed(result, model), x.shape, axes, keepdims)
+    result = converted(result, dtypes.real_of(model.dtype), result.type.weak)
+    return kept(result, x.shape, axes, keepdims)
 
 
 def var(

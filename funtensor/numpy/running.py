@@ -10,7 +10,6 @@ from funtensor.numpy import elementwise as ew
 from funtensor.numpy import reductions
 from funtensor.numpy.arguments import (
     as_shape,
-    inexact,
     many_axes,
     narrowed,
     no_out,
@@ -18,10 +17,11 @@ from funtensor.numpy.arguments import (
     one_of,
     operand,
     operand_and_axis,
+    unrounded,
     widened,
 )
 from funtensor.numpy.joining import concatenate
-from funtensor.numpy.promotion import promote
+from funtensor.numpy.promotion import cast, promote
 from funtensor.primitives.cumulative import cumulative
 from funtensor.primitives.elementwise import converted
 from funtensor.primitives.shapes import filled, moved, stretched
@@ -140,20 +140,21 @@ def gradient(f: ArrayLike, *varargs: ArrayLike, axis: Axes = None, edge_order: i
     `varargs` is one step for all axes, or for each axis a step or the coordinates.
     """
     one_of("gradient", "edge_order", edge_order, (1, 2))
-    x = inexact("gradient", f)
-    axes, spacings = (
-        many_axes("gradient", axis, x.ndim),
-        [operand("gradient", h) for h in varargs or [1]],
-    )
+    model = operand("gradient", f)
+    x = unrounded("gradient", model)
+    axes = many_axes("gradient", axis, x.ndim)
+    spacings = [
+        cast(h, dtypes.float64, weak=True) if type(h) is float else unrounded("gradient", h)
+        for h in varargs or [1.0]
+    ]
     if len(spacings) == 1 and not spacings[0].ndim:
         spacings *= len(axes)
     if len(spacings) != len(axes):
         raise located(TypeError, f"gradient: {len(spacings)} spacings for {len(axes)} axes")
     last, results = x.ndim - 1, []
     for k, spacing in zip(axes, spacings):
-        spacing = spacing if spacing.type.kind == "f" else converted(spacing, dtypes.float64)
-        slopes = _slopes(moved(widened(x), k, last), widened(spacing), edge_order)
-        results.append(narrowed(moved(slopes, last, k), x))
+        slopes = moved(_slopes(moved(x, k, last), spacing, edge_order), last, k)
+        results.append(converted(slopes, dtypes.inexact_of(model.dtype), slopes.type.weak))
     return results[0] if len(results) == 1 else tuple(results)
 
 
@@ -165,11 +166,13 @@ def trapezoid(
     axis = one_axis("trapezoid", axis, model.ndim) - model.ndim
     heights, steps = widened(model), widened(steps)
     if x is not None:
+        steps = unrounded("trapezoid", x)
         steps = (
             diff(steps).reshape(-1, *[1] * (-1 - axis))
             if steps.ndim == 1
             else diff(steps, axis=axis)
         )
+        steps = converted(steps, heights.dtype, heights.type.weak)
     after = (slice(None),) * (-1 - axis)
     sums = heights[..., 1:, *after] + heights[..., :-1, *after]
     return narrowed(reductions.sum(sums * steps, axis) / 2, model)

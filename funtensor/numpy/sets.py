@@ -137,6 +137,8 @@ def isin(
 ) -> Array:
     """Whether each element is among the test elements. All of JAX's methods give this result."""
     one_of("isin", "method", method, ("auto", "compare_all", "binary_search", "sort"))
+    if float in (type(element), type(test_elements)):  # rounded once, to the other's dtype
+        element, test_elements = promote("isin", element, test_elements)
     x, table = operand("isin", element), sort(operand("isin", test_elements), axis=None)
     if not table.size:
         return filled(invert, x.shape, dtypes.bool_)

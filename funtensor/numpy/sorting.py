@@ -16,6 +16,7 @@ from funtensor.numpy.arguments import (
 )
 from funtensor.numpy.elementwise import isnan, where
 from funtensor.numpy.indexing import take
+from funtensor.numpy.promotion import promote
 from funtensor.numpy.reductions import all as all_true
 from funtensor.primitives import ordering
 from funtensor.primitives.checks import ensure
@@ -117,7 +118,9 @@ def searchsorted(
     one_of("searchsorted", "method", method, ("scan", "scan_unrolled", "sort", "compare_all"))
     table = stop_gradient(with_rank("searchsorted", a, 1, 1))
     table = table if sorter is None else take(table, sorter)
-    values = operand("searchsorted", v)
+    values = (
+        promote("searchsorted", table, v)[1] if type(v) is float else operand("searchsorted", v)
+    )
 
     def passed(index: Array) -> Array:
         entry = gather(table, index, batch=0)

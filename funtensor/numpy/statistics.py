@@ -15,6 +15,7 @@ from funtensor.numpy.arguments import (
     narrowed,
     no_out,
     one_of,
+    unrounded,
     widened,
     with_rank,
 )
@@ -176,7 +177,7 @@ def _variables(name: str, m: ArrayLike, y: ArrayLike | None, rowvar: bool, dtype
     """A row for each variable."""
     given = [with_rank(name, v, 0, 2) for v in (m, y) if v is not None]
     rows = [v.T if v.ndim == 2 and not rowvar else with_leading_axes(v, 2) for v in given]
-    return inexact(name, concatenate(rows, dtype=dtype))
+    return concatenate(rows, dtype=dtype)
 
 
 def _weights(weights: ArrayLike, x: Array) -> Array:
@@ -210,7 +211,8 @@ def cov(
     """The covariance matrix of the rows of `m` and `y`, or without `rowvar` of their columns."""
     x = _variables("cov", m, y, rowvar, dtype)
     ddof = int(not bias) if ddof is None else integer("cov", "ddof", ddof)
-    return narrowed(_covariance(widened(x), ddof, fweights, aweights), x).squeeze()
+    result = _covariance(unrounded("cov", x), ddof, fweights, aweights)
+    return converted(result, dtypes.inexact_of(x.dtype), x.type.weak).squeeze()
 
 
 def corrcoef(
@@ -218,8 +220,9 @@ def corrcoef(
 ) -> Array:
     """The matrix of Pearson's correlation coefficients. The arguments are those of `cov`."""
     rows = _variables("corrcoef", x, y, rowvar, dtype)
-    covariance = _covariance(widened(rows), 1)
+    covariance = _covariance(unrounded("corrcoef", rows), 1)
     spreads = ew.sqrt(diagonal(covariance).real)
     result = covariance / spreads[:, None] / spreads
     parts = [ew.clip(part, -1, 1) for part in (result.real, result.imag)]  # rounding can pass 1
-    return narrowed(make_complex(*parts) if rows.type.kind == "c" else parts[0], rows).squeeze()
+    result = make_complex(*parts) if rows.type.kind == "c" else parts[0]
+    return converted(result, dtypes.inexact_of(rows.dtype), rows.type.weak).squeeze()

@@ -5,7 +5,7 @@ import pytest
 
 import funtensor as ft
 import funtensor.numpy as fnp
-from tests.helpers import close, same
+from tests.helpers import close, refused, same
 
 inf, nan = np.inf, np.nan
 
@@ -71,3 +71,62 @@ def test_a_formula_in_halves_rounds_once(dtype):
     x = fnp.linspace(-4, 4, 67, dtype=dtype)
     for function in (ft.nn.softmax, ft.nn.gelu, fnp.sinc):
         assert function(x).tobytes() == function(x.astype("float32")).astype(dtype).tobytes()
+
+
+SECONDS = np.array([0, 3, 4, 9], "int32") + 1_700_000_000  # all the same number in float32
+HEIGHTS = np.array([1, 5, 2, 3], "float32")
+
+
+def test_large_integers_are_subtracted_before_they_are_rounded(run):
+    def statistics(np, t, y):
+        spreads = np.var(t), np.std(t), np.nanvar(t), np.cov(t), np.corrcoef(t, t[::-1])
+        return *spreads, np.gradient(t), np.trapezoid(y, t), np.interp(t + 1, t, y)
+
+    found = run(lambda *xs: statistics(fnp, *xs))(SECONDS, HEIGHTS)
+    close(found, statistics(np, SECONDS, HEIGHTS), rtol=1e-6)
+    assert {x.dtype for x in found} == {np.dtype("float32")}
+
+
+def test_a_python_float_meets_float64_unrounded_whatever_the_default():
+    def uses(np, x):
+        searches = np.isin(x, 0.1), np.isin(0.1, x), np.searchsorted(x, 0.1)
+        return *searches, np.gradient(x, 0.1), np.interp(x + 1.05, x / 2, x, period=0.3)
+
+    x = np.array([0.1, 0.4])
+    with ft.default_float("float32"):
+        close(uses(fnp, x), uses(np, x))
+
+
+@pytest.mark.parametrize(("dtype", "number"), [("int8", 300), ("uint8", -1), ("uint64", -1)])
+def test_a_python_int_that_does_not_fit_raises_as_an_argument_too(run, dtype, number):
+    x = np.ones(2, dtype)
+    for function in map(run, (fnp.minimum, lambda x, n: fnp.asarray(x).at[0].set(2 * n))):
+        with pytest.raises(OverflowError, match=f"does not fit in {dtype}"):
+            function(x, number)
+        same(function(x, 0)[0], 0)
+
+
+def test_bounds_beyond_the_dtype_clip_nothing(run):
+    same(run(fnp.clip)(np.array([3, 250], "uint8"), -5, 300), [3, 250])
+
+
+@pytest.mark.parametrize("dtype", ["float64", "bfloat16", "bool"])
+def test_the_numpy_view_cannot_be_unlocked(dtype):
+    x = fnp.eye(3, dtype=dtype)
+    for part in (x, x.T[::2], x[0, 0], fnp.asarray(1, dtype)):
+        view = np.asarray(part)
+        assert (view.dtype, view.tolist()) == (part.dtype, part.tolist())
+        with pytest.raises(ValueError, match="WRITEABLE"):
+            view.setflags(write=True)
+
+
+def test_what_numpy_refuses_names_the_line_too():
+    x = fnp.ones(2)
+    with refused(ValueError, r"bool\(\) cannot take this float64\[2\]"):
+        bool(x)
+    with refused(TypeError, r"float\(\) cannot take"):
+        float(x)
+    with refused(TypeError, "floaty"):
+        x.astype("floaty")
+    with refused(IndexError, "delete: index -3"):
+        fnp.delete(x, [0, -3])
