@@ -13,7 +13,7 @@ from funtensor.core.types import ArrayType
 from funtensor.core.version import __version__ as __version__
 from funtensor.transforms.callback import pure_callback
 from funtensor.transforms.checkpoint import checkpoint
-from funtensor.transforms.custom import custom_jvp, custom_vjp
+from funtensor.transforms.custom import custom_gradient, custom_jvp, custom_vjp
 from funtensor.transforms.derivatives import (
     grad,
     jvp,
@@ -28,7 +28,20 @@ from funtensor.transforms.jit import disable_jit, eval_shape, jit, make_ir
 from funtensor.transforms.vmap import vmap
 
 if TYPE_CHECKING:
-    from funtensor import data, image, optim, per_example, privacy, testing
+    from funtensor import (
+        data,
+        debug,
+        distributed,
+        export,
+        flatten_util,
+        image,
+        optim,
+        per_example,
+        privacy,
+        testing,
+        typing,
+    )
+    from funtensor.debug import profile
     from funtensor.storage.checkpoints import load, save
 
 __all__ = [
@@ -44,6 +57,7 @@ __all__ = [
     "Var",
     "block_until_ready",
     "checkpoint",
+    "custom_gradient",
     "custom_jvp",
     "custom_vjp",
     "data",
@@ -53,6 +67,7 @@ __all__ = [
     "distributed",
     "eval_shape",
     "export",
+    "flatten_util",
     "get_default_float",
     "grad",
     "hessian",
@@ -85,23 +100,15 @@ __all__ = [
     "testing",
     "tree",
     "tree_util",
+    "typing",
     "value_and_grad",
     "vjp",
     "vmap",
 ]
 
 # Packages that are imported when first asked for.
-_LAZY = (
-    "data",
-    "debug",
-    "distributed",
-    "export",
-    "image",
-    "optim",
-    "per_example",
-    "privacy",
-    "testing",
-)
+_LAZY = {"data", "debug", "distributed", "export", "flatten_util", "image", "optim"}
+_LAZY |= {"per_example", "privacy", "testing", "typing"}
 _T = TypeVar("_T")
 
 ShapeDtypeStruct = ArrayType

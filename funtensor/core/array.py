@@ -429,6 +429,12 @@ class Array(Typed):
 ArrayLike: TypeAlias = Array | np.ndarray[Any, Any] | np.generic | complex
 
 
+class Opaque:
+    """A tree of one array whose elements can be moved about but not computed with: a random key."""
+
+    __slots__ = ()
+
+
 class At:
     """The `x.at` of `x.at[index].set(values)`."""
 

@@ -30,6 +30,8 @@ from funtensor.transforms.while_loops import sharing_captures
 
 __all__ = ["case", "cond", "switch"]
 
+_ABSENT = object()
+
 T = TypeVar("T")
 
 
@@ -96,7 +98,13 @@ def _branch(
     return result
 
 
-def cond(pred: Any, true_fun: Callable[..., T], false_fun: Callable[..., T], *operands: Any) -> T:
+def cond(
+    pred: Any,
+    true_fun: Callable[..., T],
+    false_fun: Callable[..., T],
+    *operands: Any,
+    operand: Any = _ABSENT,
+) -> T:
     """`true_fun(*operands)` if `pred`, and otherwise `false_fun(*operands)`.
 
     Under vmap both run, but an example raises nothing from the side that it did not take.
@@ -104,6 +112,10 @@ def cond(pred: Any, true_fun: Callable[..., T], false_fun: Callable[..., T], *op
     >>> float(cond(2 > 1, lambda x: x + 1, lambda x: x - 1, 10.0))
     11.0
     """
+    if operand is not _ABSENT:
+        if operands:
+            raise located(TypeError, "cond takes operands or the keyword `operand`, not both")
+        operands = (operand,)
     branches = {"false_fun": false_fun, "true_fun": true_fun}
     return _branch("cond", _holds(pred, "cond's pred"), branches, operands)
 

@@ -8,10 +8,11 @@ import numpy as np
 
 import funtensor.numpy as fnp
 from funtensor.core import dtypes
-from funtensor.core.array import Array, ArrayLike
+from funtensor.core.array import Array, ArrayLike, Opaque
 from funtensor.core.concrete import as_array
 from funtensor.core.errors import ShapeError, located
 from funtensor.numpy.arguments import operand as array_of
+from funtensor.numpy.arguments import rearranged
 from funtensor.numpy.promotion import align, pair, promote
 from funtensor.primitives import elementary, elementwise, special
 from funtensor.primitives.arithmetic import make_complex
@@ -101,6 +102,8 @@ def clamp(min: ArrayLike, x: ArrayLike, max: ArrayLike) -> Array:
 
 def select(pred: ArrayLike, on_true: ArrayLike, on_false: ArrayLike) -> Array:
     """`where`, for a boolean `pred`."""
+    if isinstance(on_true, Opaque):
+        return rearranged("select", lambda x, y: select(pred, x, y), (on_true, on_false))
     operands = as_array(pred, "select's pred"), *promote("select", on_true, on_false)
     return elementwise.select(*align("select", operands))
 

@@ -1,5 +1,6 @@
 """Making, arranging and contracting arrays, where `lax` does not mean what NumPy does."""
 
+import enum
 import itertools
 import math
 from collections.abc import Sequence
@@ -18,10 +19,19 @@ from funtensor.primitives.contraction import contract, spec_of
 from funtensor.primitives.elementwise import converted
 from funtensor.primitives.slicing import sliced, take_slice, update_slice
 
-__all__ = ["broadcast", "broadcast_in_dim", "broadcasted_iota", "collapse", "concatenate", "dot"]
+__all__ = ["Precision"]
+__all__ += ["broadcast", "broadcast_in_dim", "broadcasted_iota", "collapse", "concatenate", "dot"]
 __all__ += ["dot_general", "expand_dims", "iota", "pad", "reshape", "rev", "split", "squeeze"]
 
 AxisPairs: TypeAlias = tuple[Sequence[int], Sequence[int]]
+
+
+class Precision(enum.Enum):
+    """The least precision asked of a product. Each is met, as all use their dtype's in full."""
+
+    DEFAULT = 0
+    HIGH = 1
+    HIGHEST = 2
 
 
 def broadcasted_iota(dtype: Any, shape: Sequence[int], dimension: int) -> Array:

@@ -11,6 +11,7 @@ from funtensor.numpy import fft as fft
 from funtensor.numpy import indexing as _indexing
 from funtensor.numpy import linalg as linalg
 from funtensor.numpy import standard as _standard
+from funtensor.numpy.bits import *
 from funtensor.numpy.choosing import *
 from funtensor.numpy.constants import *
 from funtensor.numpy.conversion import *
@@ -21,6 +22,7 @@ from funtensor.numpy.datatypes import *
 from funtensor.numpy.editing import *
 from funtensor.numpy.einstein import *
 from funtensor.numpy.elementwise import *
+from funtensor.numpy.fitting import *
 from funtensor.numpy.formulas import *
 from funtensor.numpy.grids import *
 from funtensor.numpy.indexing import *

@@ -1,13 +1,14 @@
 """Reading the arguments that many functions share: operands, axes, shapes and options."""
 
 import operator
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeAlias
 
 from numpy.exceptions import AxisError
 
+from funtensor import tree
 from funtensor.core import dtypes
-from funtensor.core.array import Array, Axes
+from funtensor.core.array import Array, Axes, Opaque
 from funtensor.core.concrete import as_array
 from funtensor.core.dtypes import DType
 from funtensor.core.errors import ConcretizationError, ShapeError, located
@@ -21,6 +22,14 @@ ShapeLike: TypeAlias = int | Sequence[int]
 
 def operand(name: str, x: Any) -> Array:
     return x if isinstance(x, Array) else as_array(x, f"an operand of {name}")
+
+
+def rearranged(name: str, move: Callable[..., Array], keys: Any) -> Array:
+    """`move` of the arrays inside random keys, as keys."""
+    if not all(isinstance(key, Opaque) for key in keys):
+        raise located(TypeError, f"{name} cannot mix random keys with other values")
+    moved: Array = tree.map(move, *keys)
+    return moved
 
 
 def inexact(name: str, x: Any) -> Array:

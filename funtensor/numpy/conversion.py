@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from funtensor.core import dtypes
-from funtensor.core.array import Array, ArrayLike
+from funtensor.core.array import Array, ArrayLike, Opaque
 from funtensor.core.concrete import Concrete, as_array, literal, quiet, wrap
 from funtensor.core.dtypes import DType
 from funtensor.core.errors import ShapeError, located
 from funtensor.core.trace import Tracer, current
-from funtensor.numpy.arguments import dtype_or, on_cpu, one_of, operand
+from funtensor.numpy.arguments import dtype_or, on_cpu, one_of, operand, rearranged
 from funtensor.numpy.promotion import cast, common_dtype
 from funtensor.primitives.arithmetic import make_complex
 from funtensor.primitives.elementwise import converted
@@ -95,6 +95,8 @@ def asarray(
     """
     on_cpu("asarray", device)
     one_of("asarray", "order", order, (None, "K", "C"))
+    if isinstance(a, list | tuple) and a and isinstance(a[0], Opaque) and dtype is None:
+        return rearranged("asarray", lambda *xs: asarray(xs, copy=copy), a)
     if not isinstance(a, Array | np.ndarray) and isinstance(a, (*_NUMBERS, list, tuple, range)):
         if copy is False:
             raise located(ValueError, f"asarray: a {type(a).__name__} cannot be shared")
@@ -134,7 +136,7 @@ def array(
 ) -> Array:
     """`asarray` that copies Arrays too, with leading axes of size 1 up to `ndmin` axes."""
     x = asarray(object, dtype, order, copy=copy, device=device)
-    return reshaped(x, (1,) * (ndmin - x.ndim) + x.shape)
+    return x.reshape((1,) * (ndmin - x.ndim) + x.shape) if ndmin > x.ndim else x
 
 
 def copy(a: ArrayLike, order: str | None = None) -> Array:

@@ -17,12 +17,13 @@ from funtensor.numpy.arguments import (
     one_of,
     operand,
     operand_and_axis,
+    truth,
     with_rank,
 )
 from funtensor.numpy.conversion import asarray
 from funtensor.numpy.creation import meshgrid
 from funtensor.numpy.elementwise import where
-from funtensor.numpy.indexing import positions_by_mode, storable, take, within
+from funtensor.numpy.indexing import not_in_place, positions_by_mode, storable, take, within
 from funtensor.numpy.selecting import flatnonzero, known, true_positions
 from funtensor.numpy.shapes import tile, with_leading_axes
 from funtensor.numpy.sorting import argsort
@@ -31,7 +32,7 @@ from funtensor.primitives.checks import ensure
 from funtensor.primitives.elementwise import converted
 from funtensor.primitives.shapes import filled, moved, reshaped
 
-__all__ = ["delete", "insert", "ix_", "ravel_multi_index", "resize", "unravel_index"]
+__all__ = ["delete", "insert", "ix_", "place", "ravel_multi_index", "resize", "unravel_index"]
 
 
 def _places(obj: Any, size: int) -> Array:
@@ -83,6 +84,18 @@ def insert(arr: ArrayLike, obj: Any, values: Any, axis: int | None = None) -> Ar
     old = true_positions("insert", filled(True, (n + count,), dtypes.bool_).at[index].set(False), n)
     result = filled(0, (n + count, *x.shape[1:]), x.dtype, x.type.weak)
     return moved(result.at[old].set(x).at[index].set(new), 0, axis)
+
+
+def place(arr: ArrayLike, mask: ArrayLike, vals: Any, *, inplace: bool = True) -> Array:
+    """A copy with `vals` in turn, repeated as needed, where `mask` holds. Pass `inplace=False`."""
+    not_in_place("place", inplace)
+    x, chosen = operand("place", arr), truth("place", mask).ravel()
+    values = storable("place", vals, x).ravel()
+    if chosen.size != x.size or not values.size:
+        problem = f"a mask of {chosen.size} and {values.size} values do not fit shape {x.shape}"
+        raise located(ShapeError, f"place: {problem}")
+    new = take(values, chosen.cumsum() - 1, mode="wrap")
+    return reshaped(where(chosen, new, x.ravel()), x.shape)
 
 
 def resize(a: ArrayLike, new_shape: ShapeLike) -> Array:

@@ -7,12 +7,12 @@ from typing import Any, Protocol, TypeGuard, TypeVar, overload
 import numpy as np
 
 from funtensor.core import dtypes
-from funtensor.core.array import Array, ArrayLike, ops
+from funtensor.core.array import Array, ArrayLike, Opaque, ops
 from funtensor.core.concrete import Concrete
 from funtensor.core.errors import located
 from funtensor.core.primitive import Builtin
 from funtensor.core.trace import current
-from funtensor.numpy.arguments import inexact, no_out, operand, truth
+from funtensor.numpy.arguments import inexact, no_out, operand, rearranged, truth
 from funtensor.numpy.promotion import align, pair, promote
 from funtensor.primitives import arithmetic, elementary, logic
 from funtensor.primitives import elementwise as basic
@@ -366,6 +366,8 @@ def where(
         return ops.nonzero(condition, size=size, fill_value=fill_value)
     if x is None or y is None or size is not None or fill_value is not None:
         raise located(ValueError, "where takes both x and y, or neither and then perhaps a size")
+    if isinstance(x, Opaque):
+        return rearranged("where", lambda a, b: where(condition, a, b), (x, y))
     sides = (
         pair("where", x, y) if type(x) in _REALS or type(y) in _REALS else promote("where", x, y)
     )

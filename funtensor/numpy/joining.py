@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from funtensor.core import dtypes
-from funtensor.core.array import Array, ArrayLike, Axes
+from funtensor.core.array import Array, ArrayLike, Axes, Opaque
 from funtensor.core.concrete import literal
 from funtensor.core.errors import ShapeError, located
 from funtensor.core.trace import Tracer
@@ -16,6 +16,7 @@ from funtensor.numpy.arguments import (
     no_out,
     one_axis,
     operand,
+    rearranged,
     with_rank,
 )
 from funtensor.numpy.promotion import cast, promote
@@ -43,6 +44,11 @@ def _pieces(name: str, arrays: Any, dtype: Any) -> list[Array]:
     return promote(name, *pieces)
 
 
+def _are_keys(arrays: Any, dtype: Any) -> bool:
+    listed = isinstance(arrays, list | tuple) and len(arrays) > 0
+    return listed and isinstance(arrays[0], Opaque) and dtype is None
+
+
 def _joined(name: str, pieces: Sequence[Array], axis: int) -> Array:
     axis = one_axis(name, axis, pieces[0].ndim)
     if len({(x.ndim, x.shape[:axis], x.shape[axis + 1 :]) for x in pieces}) > 1:
@@ -53,6 +59,8 @@ def _joined(name: str, pieces: Sequence[Array], axis: int) -> Array:
 
 def concatenate(arrays: Pieces, axis: int | None = 0, dtype: Any = None) -> Array:
     """Join arrays along an axis that they have, or with `axis=None` after flattening them."""
+    if _are_keys(arrays, dtype):
+        return rearranged("concatenate", lambda *xs: concatenate(xs, axis), arrays)
     pieces = _pieces("concatenate", arrays, dtype)
     if axis is None:
         pieces, axis = [ravel(x) for x in pieces], 0
@@ -70,6 +78,8 @@ def append(arr: ArrayLike, values: ArrayLike, axis: int | None = None) -> Array:
 def stack(arrays: Pieces, axis: int = 0, out: None = None, dtype: Any = None) -> Array:
     """Join arrays of one shape along a new axis."""
     no_out("stack", out)
+    if _are_keys(arrays, dtype):
+        return rearranged("stack", lambda *xs: stack(xs, axis), arrays)
     pieces = _pieces("stack", arrays, dtype)
     shape, *others = shapes = list(dict.fromkeys(x.shape for x in pieces))
     if others:

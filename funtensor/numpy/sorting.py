@@ -7,6 +7,7 @@ from funtensor.core import dtypes
 from funtensor.core.array import Array, ArrayLike
 from funtensor.core.errors import ShapeError, located
 from funtensor.numpy.arguments import (
+    inexact,
     integers,
     one_axis,
     one_of,
@@ -26,6 +27,7 @@ from funtensor.primitives.ordering import order_of, permuted
 from funtensor.primitives.shapes import filled, moved
 
 __all__ = ["argpartition", "argsort", "digitize", "lexsort", "partition", "searchsorted", "sort"]
+__all__ += ["sort_complex"]
 
 _KINDS = (None, "quicksort", "mergesort", "heapsort", "stable")
 
@@ -57,6 +59,12 @@ def sort(
     return moved(
         ordering.sort(x) if is_plain else permuted(x, _order(x, descending)), x.ndim - 1, axis
     )
+
+
+def sort_complex(a: ArrayLike) -> Array:
+    """`sort` along the last axis, as complex numbers."""
+    x = inexact("sort_complex", sort(a))
+    return x.astype(dtypes.complex_of(x.dtype))
 
 
 def argsort(

@@ -9,9 +9,13 @@ from funtensor.random.continuous import (
     logistic,
     lognormal,
     normal,
+    pareto,
+    rayleigh,
+    triangular,
     uniform,
+    weibull_min,
 )
-from funtensor.random.counts import binomial, geometric, poisson
+from funtensor.random.counts import binomial, geometric, multinomial, poisson
 from funtensor.random.discrete import (
     bernoulli,
     categorical,
@@ -20,7 +24,7 @@ from funtensor.random.discrete import (
     rademacher,
     randint,
 )
-from funtensor.random.gamma_family import beta, chisquare, dirichlet, gamma, loggamma, t
+from funtensor.random.gamma_family import beta, chisquare, dirichlet, gamma, loggamma, maxwell, t
 from funtensor.random.gaussian import multivariate_normal, orthogonal, truncated_normal
 from funtensor.random.keys import Key, fold_in, key, key_data, split, wrap_key_data
 
@@ -47,17 +51,23 @@ __all__ = [
     "loggamma",
     "logistic",
     "lognormal",
+    "maxwell",
+    "multinomial",
     "multivariate_normal",
     "normal",
     "orthogonal",
+    "pareto",
     "permutation",
     "poisson",
     "rademacher",
     "randint",
+    "rayleigh",
     "split",
     "t",
+    "triangular",
     "truncated_normal",
     "uniform",
+    "weibull_min",
     "wrap_key_data",
 ]
 

@@ -14,7 +14,14 @@ from funtensor.primitives.arithmetic import make_complex
 from funtensor.primitives.elementwise import converted
 from funtensor.primitives.logic import bitcast
 from funtensor.primitives.special import erf_inv
-from funtensor.random.arguments import dtype_of, is_size, parameter, require, result_shape
+from funtensor.random.arguments import (
+    dtype_of,
+    is_positive,
+    is_size,
+    parameter,
+    require,
+    result_shape,
+)
 from funtensor.random.keys import KeyLike, state_of, word, words
 
 
@@ -159,3 +166,61 @@ def cauchy(key: KeyLike, shape: ShapeLike = (), dtype: Any = None) -> Array:
     """Density `1 / (pi * (1 + x**2))`."""
     u, dtype = _quantiles("cauchy", key, shape, dtype)
     return converted(u.signed(1 / fnp.tan(math.pi * u.distance)), dtype)
+
+
+def _with_parameters(
+    name: str, key: KeyLike, shape: ShapeLike | None, dtype: Any, *values: ArrayLike
+) -> tuple[Quantile, DType, list[Array]]:
+    dtype = dtype_of(name, dtype)
+    arrays = [parameter(name, value, dtypes.accumulator_of(dtype)) for value in values]
+    shape = result_shape(name, shape, *[x.shape for x in arrays])
+    return *_quantiles(name, key, shape, dtype), arrays
+
+
+def rayleigh(
+    key: KeyLike, scale: ArrayLike, shape: ShapeLike | None = None, dtype: Any = None
+) -> Array:
+    """Density proportional to `x * exp(-(x / scale)**2 / 2)` for x > 0."""
+    u, dtype, (scale,) = _with_parameters("rayleigh", key, shape, dtype, scale)
+    require("rayleigh: scale must be finite and not negative, but is {}", is_size, scale)
+    return converted(scale * fnp.sqrt(-2 * u.log()), dtype)
+
+
+def weibull_min(
+    key: KeyLike,
+    scale: ArrayLike,
+    concentration: ArrayLike,
+    shape: ShapeLike | None = None,
+    dtype: Any = None,
+) -> Array:
+    """Distribution function `1 - exp(-(x / scale)**concentration)` for x > 0."""
+    u, dtype, (scale, k) = _with_parameters("weibull_min", key, shape, dtype, scale, concentration)
+    require("weibull_min: scale must be finite and not negative, but is {}", is_size, scale)
+    require("weibull_min: concentration must be positive and finite, but is {}", is_positive, k)
+    return converted(scale * (-u.mirrored().log()) ** (1 / k), dtype)
+
+
+def pareto(key: KeyLike, b: ArrayLike, shape: ShapeLike | None = None, dtype: Any = None) -> Array:
+    """Distribution function `1 - x**-b` for x > 1."""
+    u, dtype, (b,) = _with_parameters("pareto", key, shape, dtype, b)
+    require("pareto: b must be positive and finite, but is {}", is_positive, b)
+    return converted(fnp.exp(-u.mirrored().log() / b), dtype)
+
+
+def triangular(
+    key: KeyLike,
+    left: ArrayLike,
+    mode: ArrayLike,
+    right: ArrayLike,
+    shape: ShapeLike | None = None,
+    dtype: Any = None,
+) -> Array:
+    """A density that rises linearly from `left` to `mode`, and falls linearly to `right`."""
+    u, dtype, points = _with_parameters("triangular", key, shape, dtype, left, mode, right)
+    problem = "triangular: left {}, mode {} and right {} must be finite and in order"
+    require(problem, lambda a, b, c: is_size(b - a) & is_size(c - b), *points)
+    left, mode, right = points
+    below, above = (right - left) * u.value, (right - left) * u.mirrored().value
+    rising = left + fnp.sqrt(below) * fnp.sqrt(mode - left)
+    falling = right - fnp.sqrt(above) * fnp.sqrt(right - mode)
+    return converted(fnp.where(below <= mode - left, rising, falling), dtype)

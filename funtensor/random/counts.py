@@ -16,9 +16,18 @@ from funtensor.core import dtypes
 from funtensor.core.array import Array, ArrayLike
 from funtensor.core.dtypes import DType, float64, int64
 from funtensor.core.types import Shape
-from funtensor.numpy.arguments import ShapeLike
+from funtensor.numpy.arguments import ShapeLike, with_rank
 from funtensor.primitives.elementwise import converted, stop_gradient
-from funtensor.random.arguments import dtype_of, is_probability, parameter, require, result_shape
+from funtensor.primitives.shapes import stretched
+from funtensor.random.arguments import (
+    dtype_of,
+    is_positive,
+    is_probability,
+    is_size,
+    parameter,
+    require,
+    result_shape,
+)
 from funtensor.random.continuous import Quantile, unit
 from funtensor.random.keys import KeyLike, state_of, word, words
 from funtensor.random.rejection import first_accepted
@@ -143,6 +152,34 @@ def binomial(
     require("binomial: p must lie in [0, 1], but is {}", is_probability, p)
     shape = result_shape("binomial", shape, n.shape, p.shape)
     return _fitted("binomial", _binomial(state_of("binomial", key), n, p, shape), dtype)
+
+
+def multinomial(
+    key: KeyLike, n: ArrayLike, p: ArrayLike, *, shape: ShapeLike | None = None, dtype: Any = None
+) -> Array:
+    """How `n` trials [...] fall among outcomes of probabilities `p` [..., k], as [..., k].
+
+    `p` is divided by its sum. The counts are floats, unless `dtype` is an integer.
+    """
+    name = "multinomial"
+    dtype, state = dtype_of(name, dtype, dtypes.REALS), state_of(name, key)
+    n, p = (stop_gradient(parameter(name, x, float64)) for x in (n, with_rank(name, p, 1)))
+    shape = result_shape(name, shape, (*n.shape, 1), p.shape)
+    require("multinomial: p must be finite and not negative, but is {}", is_size, p)
+    p = stretched(p, shape)
+    require("multinomial: p must have a positive sum, not {}", is_positive, p.sum(-1))
+    # Split the trials between the halves of the outcomes, then between their halves, and so on.
+    depth = (shape[-1] - 1).bit_length()
+    p = fnp.pad(p, [(0, 0)] * (p.ndim - 1) + [(0, 2**depth - shape[-1])])
+    counts = stretched(n, shape[:-1])[..., None]
+    for level in range(depth):
+        first, second = fnp.unstack(
+            p.reshape(*shape[:-1], 2**level, 2, 2 ** (depth - level - 1)).sum(-1), axis=-1
+        )
+        chance = fnp.where(first > 0, first / (first + second), 0)
+        taken = _binomial(word(state, level), counts, chance, counts.shape)
+        counts = fnp.stack([taken, counts - taken], -1).reshape(*shape[:-1], 2 << level)
+    return _fitted(name, counts[..., : shape[-1]], dtype)
 
 
 def geometric(

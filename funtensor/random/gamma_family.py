@@ -145,6 +145,12 @@ def chisquare(
     return converted(2 * fnp.exp(_log_variates("chisquare: df / 2", state, df / 2, shape)), dtype)
 
 
+def maxwell(key: KeyLike, shape: ShapeLike = (), dtype: Any = None) -> Array:
+    """The length of a standard normal vector in three dimensions."""
+    state, shape, dtype, (a,) = _arguments("maxwell", key, shape, dtype, 1.5)
+    return converted(fnp.sqrt(2 * fnp.exp(_log_variates("maxwell", state, a, shape))), dtype)
+
+
 def t(key: KeyLike, df: ArrayLike, shape: ShapeLike | None = None, dtype: Any = None) -> Array:
     """Student's t with `df` degrees of freedom."""
     state, shape, dtype, (df,) = _arguments("t", key, shape, dtype, df)

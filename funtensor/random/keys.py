@@ -10,7 +10,7 @@ import numpy as np
 
 from funtensor import tree
 from funtensor.core import dtypes
-from funtensor.core.array import Array, ArrayLike
+from funtensor.core.array import Array, ArrayLike, Opaque
 from funtensor.core.concrete import Concrete, as_array, wrap
 from funtensor.core.errors import ShapeError, located
 from funtensor.core.types import Shape
@@ -24,8 +24,8 @@ from funtensor.primitives.threefry import threefry
 _UINT32 = np.dtype(np.uint32)
 
 
-class Key:
-    """One key, or an array of them. It can be indexed, reshaped and compared, and nothing else.
+class Key(Opaque):
+    """One key, or an array of them. It can be indexed, reshaped, joined, selected and compared.
 
     A Key is a tree with one leaf of its own shape, so transforms map over keys as over arrays.
     """

@@ -276,3 +276,25 @@ def custom_vjp(fun: Callable[..., R], nondiff_argnums: Sequence[int] = ()) -> Cu
     1.0
     """
     return CustomFunction(fun, nondiff_argnums)
+
+
+def custom_gradient(fun: Callable[..., tuple[R, Function]]) -> CustomFunction[R]:
+    """`custom_vjp` of a function that returns its result and the function of its cotangent.
+
+    The backward pass calls `fun` again for that function, which may close over anything in it.
+
+    >>> import funtensor as ft
+    >>> doubled = ft.custom_gradient(lambda x: (x * x, lambda g: 4 * x * g))
+    >>> float(ft.jit(ft.grad(doubled))(3.0))
+    12.0
+    """
+    require_callable(fun, "custom_gradient")
+    function = CustomFunction(functools.wraps(fun)(lambda *args, **kwargs: fun(*args, **kwargs)[0]))
+
+    def backward(args: Sequence[Any], cotangent: Any) -> Any:
+        found = fun(*args)[1](cotangent)
+        bare = len(args) == 1 and tree.structure(found) == tree.structure(args[0])
+        return (found,) if bare else found
+
+    function.defvjp(lambda *args: (function(*args), args), backward)
+    return function

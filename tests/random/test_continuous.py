@@ -24,6 +24,10 @@ SAMPLERS = [
     (random.logistic, {}, stats.logistic()),
     (random.cauchy, {}, stats.cauchy()),
     (random.truncated_normal, {"lower": -2, "upper": 1}, stats.truncnorm(-2, 1)),
+    (random.rayleigh, {"scale": 2}, stats.rayleigh(0, 2)),
+    (random.weibull_min, {"scale": 2, "concentration": 3}, stats.weibull_min(3, 0, 2)),
+    (random.pareto, {"b": 3}, stats.pareto(3)),
+    (random.triangular, {"left": -1, "mode": 0, "right": 3}, stats.triang(0.25, -1, 4)),
 ]
 
 
@@ -44,6 +48,10 @@ def test_halves_stay_in_the_support(dtype):
         low, high = distribution.support()
         assert samples.dtype == dtype
         assert fnp.all((samples >= low) & (samples < high))
+
+
+def test_maxwell():
+    assert_fits(random.maxwell(KEY, (N,)), stats.maxwell())
 
 
 def test_vmap_is_a_loop():

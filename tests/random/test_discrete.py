@@ -126,3 +126,11 @@ def test_drawing_from_arrays():
 def test_bad_arguments(kind, match, call):
     with refused(kind, match):
         call()
+
+
+def test_multinomial_counts_add_up_and_have_binomial_margins():
+    p = np.array([0.2, 0.5, 0.3, 0])
+    counts = np.asarray(random.multinomial(KEY, 40, p, shape=(N, 4), dtype=int))
+    assert (counts.sum(1) == 40).all() and not counts[:, 3].any()
+    for column, chance in zip(counts.T[:3], p):
+        assert_fits(column, stats.binom(40, chance))

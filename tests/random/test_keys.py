@@ -118,3 +118,16 @@ def test_keys_are_opaque():
 def test_bad_arguments(kind, match, call):
     with refused(kind, match):
         call()
+
+
+def test_keys_can_be_joined_and_selected(run):
+    def moved(a, b):
+        both = fnp.stack([a, b])
+        chosen = fnp.where(np.array([True, False]), a, b), ft.lax.select(False, a, both)
+        return both, fnp.array([a, b]), fnp.concatenate([both[:1], both[1:]]), *chosen
+
+    keys = random.split(random.key(0))
+    for found in run(moved)(*keys):
+        same(random.key_data(found), random.key_data(keys))
+    with refused(TypeError, "cannot mix random keys"):
+        fnp.stack([keys[0], 1])

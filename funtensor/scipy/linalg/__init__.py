@@ -10,4 +10,5 @@ from numpy.linalg import LinAlgError as LinAlgError
 
 from funtensor.scipy.linalg.decompositions import *
 from funtensor.scipy.linalg.exponential import *
+from funtensor.scipy.linalg.patterns import *
 from funtensor.scipy.linalg.systems import *

@@ -170,6 +170,8 @@ ROWS = [
         Arg("3 3", make=dominant),
         using=lambda linalg, a: linalg.cholesky(a.real, lower=True),
     ),
+    scipy_row("block_diag", Arg("M N"), Arg("2")),
+    scipy_row("toeplitz", Arg("M"), Arg("N")),
     scipy_row("inv", Arg("2 2", make=shuffled)),
     scipy_row("det", Arg("2 2", make=shuffled), ref=np.linalg.det),
     scipy_row("qr", Arg("3 2", make=dominant), mode="r"),

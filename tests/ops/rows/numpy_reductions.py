@@ -4,6 +4,7 @@ import functools
 
 import numpy as np
 
+import funtensor.numpy as fnp
 from funtensor import ops
 from tests.ops.table import (
     ANY,
@@ -22,6 +23,12 @@ from tests.ops.table import (
 VECTOR, MATRIX, CUBE, FULL = Arg("n"), Arg("m n"), Arg("m n k"), Arg("M N")
 RISING = Arg("5", make=lambda x: np.sort(x) + np.arange(5))
 Finite = functools.partial(Row, special=False)
+
+
+def placed(x, mask, values):
+    result = x.copy()
+    np.place(result, mask, values)
+    return result
 
 
 def with_gaps(names, **keywords):
@@ -135,6 +142,28 @@ CURVES = [
     Finite("polyval", Arg("4"), Arg("...", -1, 1)),
     together("polyadd polysub polymul", Arg("3"), Arg("N"), special=False),
     together("polyder polyint", Arg("5"), m=2, result=lambda dtype: dtype),
+    Finite("polyfit", RISING, Arg("5 2"), deg=2, dtypes=["float64"], slack=64),  # the condition
+    Finite(
+        "polyfit/covariance",
+        RISING,
+        Arg("5"),
+        Arg("5", 1, 2),
+        both=lambda np, x, y, w: np.polyfit(x, y, 1, w=w, cov=True),
+        dtypes=["float64"],
+        slack=64,
+        order=1,
+    ),
+    Finite("sort_complex", VECTOR, dtypes=["float64", "complex128"]),
+    Row("packbits", Arg("M N", 0, 2), axis=0, dtypes=BITS),
+    Row("unpackbits", Arg("M N", 0, 255), axis=1, count=11, bitorder="little", dtypes=["uint8"]),
+    Row(
+        "place",
+        MATRIX,
+        Arg("m n", dtype=bool),
+        Arg("2"),
+        ours=functools.partial(fnp.place, inplace=False),
+        ref=placed,
+    ),
     Row("vander", VECTOR, N=4, dtypes=WIDE_FLOATS, result=lambda dtype: dtype),
     *[
         together(
