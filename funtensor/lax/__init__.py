@@ -11,6 +11,7 @@ from funtensor.lax.collectives import *
 from funtensor.lax.convolution import *
 from funtensor.lax.cumulative import *
 from funtensor.lax.elementwise import *
+from funtensor.lax.implicit import *
 from funtensor.lax.loops import *
 from funtensor.lax.ordering import *
 from funtensor.lax.reductions import *

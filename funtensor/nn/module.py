@@ -10,16 +10,11 @@ from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 from funtensor import tree
 from funtensor.core.errors import located
 from funtensor.transforms.derivatives import stop_gradient
-from funtensor.tree.nodes import KIND_OF
+from funtensor.tree.nodes import KIND_OF, static
 
 __all__ = ["Frozen", "Module", "freeze", "replace", "static", "summary", "unfreeze"]
 
 T = TypeVar("T")
-
-
-def static(**options: Any) -> Any:
-    """Declare a field that is a hashable setting, not a parameter. It may have a `default`."""
-    return dataclasses.field(metadata={"static": True}, **options)
 
 
 @dataclass_transform(eq_default=False, field_specifiers=(static, dataclasses.field))

@@ -14,6 +14,7 @@ from funtensor.tree.nodes import (
     register_dataclass,
     register_pytree_node,
     register_pytree_node_class,
+    static,
 )
 from funtensor.tree.walk import IsLeaf, Structure, flatten
 
@@ -32,6 +33,7 @@ __all__ = [
     "register_dataclass",
     "register_pytree_node",
     "register_pytree_node_class",
+    "static",
     "structure",
     "transpose",
     "unflatten",

@@ -170,6 +170,12 @@ def register_static(cls: type[T]) -> type[T]:
     return cls
 
 
+def static(**options: Any) -> Any:
+    """Declare a dataclass field that is a hashable setting, not a leaf. It may have a `default`."""
+    metadata = {**(options.pop("metadata", None) or {}), "static": True}
+    return dataclasses.field(metadata=metadata, **options)
+
+
 def register_dataclass(
     nodetype: type[T],
     data_fields: Sequence[str] | None = None,
