@@ -121,7 +121,7 @@ def block_until_ready(x: _T) -> _T:
     return x
 
 
-def __getattr__(name: str) -> Any:
+def _lazily(name: str) -> Any:
     if name in ("load", "save"):
         return getattr(importlib.import_module("funtensor.storage.checkpoints"), name)
     if name == "profile":
@@ -129,3 +129,7 @@ def __getattr__(name: str) -> Any:
     if name not in _LAZY:
         raise AttributeError(f"module 'funtensor' has no attribute {name!r}")
     return importlib.import_module(f"funtensor.{name}")
+
+
+if not TYPE_CHECKING:  # or a type checker would accept any misspelt name
+    __getattr__ = _lazily

@@ -45,7 +45,8 @@ def _sealed(contents: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
     view, lender = contents.view(), _Lender()
     view.flags.writeable = False
     lender.__array_struct__ = view.__array_struct__  # type: ignore[attr-defined]
-    return np.asarray(lender).view(view.dtype)
+    sealed: np.ndarray[Any, Any] = np.asarray(lender).view(view.dtype)
+    return sealed
 
 
 class Array(Typed):

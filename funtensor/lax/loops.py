@@ -167,9 +167,7 @@ def while_loop(
         state = structure.unflatten(carry)
         if not holds:
             return state
-        carry = _next_carry(
-            body_fun(state), structure, [x.type for x in carry], "while_loop", control_flow=True
-        )
+        carry = _next_carry(body_fun(state), structure, [x.type for x in carry], "while_loop")
 
     def test(*values: Array) -> list[Array]:
         results, found = flatten_arrays(cond_fun(structure.unflatten(values)), "the condition")
@@ -183,7 +181,7 @@ def while_loop(
 
     staged, carry = _traced_body(lambda c: (body_fun(c), []), structure, carry, [], "while_loop")
     types = [x.type for x in carry]
-    tested = stage(test, types, "while_loop")
+    tested = stage(test, types, "while_loop", control_flow=True)
     if reach_other_ranks([tested[0], staged[0]]):
         tested = stage(lambda *xs: [in_step("while_loop", test(*xs)[0])], types, "while_loop")
     (goes_on, body), captured = sharing_captures(tested, staged)

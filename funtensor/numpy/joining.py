@@ -4,6 +4,8 @@ import itertools
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from funtensor.core import dtypes
 from funtensor.core.array import Array, ArrayLike, Axes, Opaque
 from funtensor.core.concrete import literal
@@ -31,6 +33,20 @@ __all__ += ["dstack", "hsplit", "hstack", "roll", "split", "stack", "unstack", "
 
 Pieces: TypeAlias = Sequence[ArrayLike] | ArrayLike
 Cuts: TypeAlias = int | Sequence[int] | ArrayLike
+
+
+def _rows(name: str, arrays: Any, dtype: Any) -> Array | None:
+    """The pieces as one array, if they came as its rows: joining those is a change of shape."""
+    if not isinstance(arrays, Array | np.ndarray) or not len(rows := operand(name, arrays)):
+        return None
+    return rows if dtype is None else cast(rows, dtypes.canonical(dtype))
+
+
+def _end_to_end(name: str, rows: Array, axis: int) -> Array:
+    """The rows of an array, joined along an axis of theirs."""
+    axis, (count, *shape) = one_axis(name, axis, rows.ndim - 1), rows.shape
+    shape[axis] *= count
+    return reshaped(moved(rows, 0, axis), tuple(shape))
 
 
 def _pieces(name: str, arrays: Any, dtype: Any) -> list[Array]:
@@ -61,6 +77,8 @@ def concatenate(arrays: Pieces, axis: int | None = 0, dtype: Any = None) -> Arra
     """Join arrays along an axis that they have, or with `axis=None` after flattening them."""
     if _are_keys(arrays, dtype):
         return rearranged("concatenate", lambda *xs: concatenate(xs, axis), arrays)
+    if (rows := _rows("concatenate", arrays, dtype)) is not None:
+        return ravel(rows) if axis is None else _end_to_end("concatenate", rows, axis)
     pieces = _pieces("concatenate", arrays, dtype)
     if axis is None:
         pieces, axis = [ravel(x) for x in pieces], 0
@@ -80,6 +98,8 @@ def stack(arrays: Pieces, axis: int = 0, out: None = None, dtype: Any = None) ->
     no_out("stack", out)
     if _are_keys(arrays, dtype):
         return rearranged("stack", lambda *xs: stack(xs, axis), arrays)
+    if (rows := _rows("stack", arrays, dtype)) is not None:
+        return moved(rows, 0, one_axis("stack", axis, rows.ndim))
     pieces = _pieces("stack", arrays, dtype)
     shape, *others = shapes = list(dict.fromkeys(x.shape for x in pieces))
     if others:
@@ -90,11 +110,15 @@ def stack(arrays: Pieces, axis: int = 0, out: None = None, dtype: Any = None) ->
 
 def vstack(tup: Pieces, dtype: Any = None) -> Array:
     """Join along axis 0, with vectors as rows."""
+    if (rows := _rows("vstack", tup, dtype)) is not None:
+        return _end_to_end("vstack", rows, 0) if rows.ndim > 2 else rows.reshape(len(rows), -1)
     return _joined("vstack", [with_leading_axes(x, 2) for x in _pieces("vstack", tup, dtype)], 0)
 
 
 def hstack(tup: Pieces, dtype: Any = None) -> Array:
     """Join along axis 1, or vectors end to end."""
+    if (rows := _rows("hstack", tup, dtype)) is not None:
+        return _end_to_end("hstack", rows, 1) if rows.ndim > 2 else ravel(rows)
     pieces = [with_leading_axes(x, 1) for x in _pieces("hstack", tup, dtype)]
     return _joined("hstack", pieces, min(1, pieces[0].ndim - 1))
 

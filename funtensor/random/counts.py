@@ -120,6 +120,10 @@ def poisson(
     return _fitted("poisson", counts, dtype)
 
 
+def _is_count(n: Any) -> Any:
+    return (n >= 0) & (n < 2.0**53) & (n % 1 == 0)
+
+
 @jit(static_argnums=3)
 def _binomial(state: Array, n: Array, chance: Array, shape: Shape) -> Array:
     p = fnp.minimum(chance, 1 - chance)  # count the rarer outcome
@@ -148,7 +152,7 @@ def binomial(
     dtype = dtype_of("binomial", dtype, dtypes.REALS)
     n, p = (stop_gradient(parameter("binomial", x, float64)) for x in (n, p))
     problem = "binomial: n must be a whole number in [0, 2**53), but is {}"
-    require(problem, lambda n: (n >= 0) & (n < 2.0**53) & (n % 1 == 0), n)
+    require(problem, _is_count, n)
     require("binomial: p must lie in [0, 1], but is {}", is_probability, p)
     shape = result_shape("binomial", shape, n.shape, p.shape)
     return _fitted("binomial", _binomial(state_of("binomial", key), n, p, shape), dtype)
@@ -166,6 +170,7 @@ def multinomial(
     n, p = (stop_gradient(parameter(name, x, float64)) for x in (n, with_rank(name, p, 1)))
     shape = result_shape(name, shape, (*n.shape, 1), p.shape)
     require("multinomial: p must be finite and not negative, but is {}", is_size, p)
+    require("multinomial: n must be a whole number in [0, 2**53), but is {}", _is_count, n)
     p = stretched(p, shape)
     require("multinomial: p must have a positive sum, not {}", is_positive, p.sum(-1))
     # Split the trials between the halves of the outcomes, then between their halves, and so on.

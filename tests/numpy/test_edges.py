@@ -5,7 +5,7 @@ import pytest
 
 import funtensor as ft
 import funtensor.numpy as fnp
-from tests.helpers import close, refused, same
+from tests.helpers import close, noise, refused, same
 
 inf, nan = np.inf, np.nan
 
@@ -130,3 +130,14 @@ def test_what_numpy_refuses_names_the_line_too():
         x.astype("floaty")
     with refused(IndexError, "delete: index -3"):
         fnp.delete(x, [0, -3])
+
+
+@pytest.mark.parametrize("shape", [(50,), (50, 0), (50, 2), (50, 2, 3)], ids=str)
+def test_joining_the_rows_of_one_array_takes_no_step_for_each(shape):
+    def joins(np, x):
+        along = [np.concatenate(x, axis) for axis in (0, -1, None) if x.ndim > 1]
+        return *along, np.stack(x, -1), np.vstack(x), np.hstack(x)
+
+    x = noise(*shape)
+    same(joins(fnp, x), joins(np, x))
+    assert len(ft.make_ir(lambda x: joins(fnp, x))(x).equations) < 12
