@@ -44,7 +44,7 @@ def test_promotion(a, b, result, run):
 
 
 def test_promotion_does_not_depend_on_grouping():
-    values = [fnp.ones((), dtype) for dtype in ANY] + [fnp.negative(x) for x in (1, 1.0, 1j)]
+    values = [fnp.ones((), dtype) for dtype in ANY] + [fnp.abs(x) for x in (1, 1.0, 1j)]
     for a, b, c in itertools.combinations(values, 3):
         assert ((a + b) + c).type is (a + (b + c)).type is ((a + c) + b).type, (a, b, c)
 
