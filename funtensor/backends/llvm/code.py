@@ -368,7 +368,7 @@ class Code:
         value = self.instruction(text, stored, lanes)
         return value != 0 if dtype == bool_ else value
 
-    def store(self, pointer: Value, x: Value, as_written: bool = False) -> None:
+    def store(self, pointer: Value, x: Value, *, as_written: bool = False) -> None:
         x = self.convert(x, dtypes.uint8) if x.dtype == bool_ else x
         self.emit(
             f"store {'volatile ' * as_written}{x}, {pointer}, align {min(x.dtype.alignment, 4)}"
