@@ -4,6 +4,7 @@ Two steps can share a group if each row of the later one needs only the same row
 """
 
 import heapq
+import itertools
 import math
 from collections import defaultdict
 
@@ -11,7 +12,7 @@ from funtensor.compiler import tuning
 from funtensor.compiler.expressions import Buffer, Graph, Index
 from funtensor.compiler.merging import Hazards
 from funtensor.compiler.steps import Block, Loop, Matmul, Nest, Step, Tileable
-from funtensor.compiler.tiling import tiled
+from funtensor.compiler.tiling import like_sized_runs, tiled
 
 Rows = dict[Buffer, tuple[bool, bool]]  # for each buffer: is it written, is it used row by row
 
@@ -38,7 +39,8 @@ def group_steps(graph: Graph, block: Block, around: Step | None = None) -> None:
         needs.append({t: _can_share(steps, uses, t, time) for t in hazards.before(step)})
         hazards.record(step, time)
 
-    members = _ordered(_components(needs, _levels(steps, needs, uses)), needs)
+    components = _ordered(_components(needs, _levels(steps, needs, uses)), needs)
+    members = [run for times in components for run in _runs(steps, times)]
     homes: dict[Buffer, set[int | None]] = defaultdict(set)
     for number, times in enumerate(members):
         for buffer, (_, by_row) in (item for time in times for item in uses[time].items()):
@@ -49,6 +51,12 @@ def group_steps(graph: Graph, block: Block, around: Step | None = None) -> None:
         tileable = [step for t in times if isinstance(step := steps[t], Tileable)]
         local = {b for t in times for b in uses[t] if b in private and block.may_move(b)}
         block.steps += tiled(graph, block, tileable, local) if tileable else [steps[times[0]]]
+
+
+def _runs(steps: list[Step], times: list[int]) -> list[list[int]]:
+    tileable = [step for t in times if isinstance(step := steps[t], Tileable)]
+    cuts = like_sized_runs(tileable) if len(tileable) > 1 else []
+    return [times[start:stop] for start, stop in itertools.pairwise([0, *cuts, len(times)])]
 
 
 def _rows_never_meet(steps: list[Step], uses: list[Rows]) -> bool:

@@ -1,5 +1,6 @@
 """Cutting a group's rows into tiles and its tiles into chunks; and the reductions across them."""
 
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -59,6 +60,28 @@ def _row_bytes(step: Tileable) -> int:
         if index is not None
     }
     return sum(touched.values())
+
+
+def like_sized_runs(steps: list[Tileable]) -> list[int]:
+    """Where to part these steps, so that those with large rows need not take many at a time.
+
+    A dense layer after convolutions wants a tile of many examples, whose images fit in no cache.
+    """
+    sizes, least = [_row_bytes(step) for step in steps], [_least_rows(step) for step in steps]
+    used = {(buffer.root, writes) for step in steps for buffer, writes, _ in step.accesses()}
+    passed_on = [buffer.nbytes for buffer, writes in used if writes and (buffer, False) in used]
+    largest = max(passed_on, default=0) // steps[0].rows
+    if largest * min(max(least), steps[0].rows // tuning.CORES) <= tuning.SPILLED_BYTES:
+        return []
+    is_bulky = [8 * size >= largest for size in sizes]
+    enough = max(tuning.TILE_BYTES // largest, *itertools.compress(least, is_bulky))
+    kinds = [(t, bulky) for t, bulky in enumerate(is_bulky) if bulky or least[t] > 4 * enough]
+    # What lies between goes with the bulky side, whose results it is likely to shrink.
+    return [
+        later if was_bulky else earlier + 1
+        for (earlier, was_bulky), (later, bulky) in itertools.pairwise(kinds)
+        if was_bulky != bulky
+    ]
 
 
 def _terms_in_a_row(step: Tileable) -> int:

@@ -51,6 +51,7 @@ SUMMED_RESULT = 16 * 1024  # elements, up to which that result counts as small
 
 # Tiles
 TILE_BYTES = 192 * 1024  # what one tile should touch, to stay in the second-level cache
+SPILLED_BYTES = 4 * 2**20  # of a tile, above which its steps are parted by the rows they want
 PARALLEL_WORK = 120_000  # below this, waking another core costs more than it saves
 TILE_LIMIT = 32 * 2**20  # bytes that a tile may keep, whatever a matrix product would like
 BURST_WORK = 200_000_000  # between two looks at Ctrl-C: a few hundredths of a second

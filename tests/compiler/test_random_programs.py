@@ -36,6 +36,7 @@ SETTINGS = {
     "SHORT_SORT": [2],
     "LEAP_BYTES": [16],
     "INTERLEAVED_WORK": [1],
+    "SPILLED_BYTES": [1],
     "TILE_LIMIT": [4096],
     "BURST_WORK": [1, 20000],
     "STEPS_PER_FUNCTION": [8],

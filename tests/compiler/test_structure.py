@@ -48,6 +48,17 @@ def test_softmax_goes_through_memory_once():
     assert plan.memory.shared_bytes == 0 and plan.memory.tile_bytes <= 2 * tuning.TILE_BYTES
 
 
+def test_a_dense_layer_does_not_put_the_convolution_before_it_out_of_cache():
+    def f(x, kernel, w):
+        layout = ("NHWC", "HWIO", "NHWC")
+        x = lax.conv_general_dilated(x, kernel, (1, 1), "SAME", dimension_numbers=layout)
+        return fnp.tanh(x).mean(axis=(1, 2)) @ w
+
+    shapes = (512, 16, 16, 16), (3, 3, 16, 32), (32, 1024)
+    plan = planned(f, *(ft.ArrayType(shape, np.float32) for shape in shapes))
+    assert plan.memory.tile_bytes <= 2 * tuning.TILE_BYTES
+
+
 def test_an_optimizer_update_is_one_kernel():
     def adam(p, m, v, g):
         m, v = 0.9 * m + 0.1 * g, 0.999 * v + 0.001 * g * g
