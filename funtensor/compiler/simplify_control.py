@@ -24,9 +24,10 @@ def _checkpoint(simplifier: Simplifier, *operands: Array, body: Program, delayed
     if not delayed:
         return body(*operands)
     body = simplifier.inner(body, operands)
-    tails = deferrable(body)
-    params = {"body": without_tails(body, tails), "delayed": True}
-    return with_tails(simplifier.shared(checkpoint, operands, params), tails)
+    tails = deferrable(body, rows=body.inputs)
+    body, given = without_tails(body, tails), dict(zip(map(id, body.inputs), operands))
+    results = simplifier.shared(checkpoint, operands, {"body": body, "delayed": True})
+    return with_tails([given.get(id(y), x) for y, x in zip(body.outputs, results)], tails)
 
 
 @rewrites(cond)

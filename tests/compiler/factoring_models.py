@@ -28,6 +28,11 @@ def recurrent(w, x):
     return lax.scan(lambda h, row: (fnp.tanh(h @ w + row),) * 2, x[0], x)[1]
 
 
+@ft.checkpoint
+def checkpointed(w, x):
+    return fnp.sin(x @ w)
+
+
 def convolution(w, x, **options):
     layouts = "NWC", "WIO", "NWC"
     return lax.conv_general_dilated(x[None], w, (1,), "SAME", None, None, layouts, **options)[0]
@@ -62,7 +67,8 @@ LAYERS = {
     "scan stack": ((2, *SQUARE), lambda w, x: scanned(lambda x, w: x @ w, x, w)),
     "scan stack.T": ((2, *SQUARE), lambda w, x: scanned(lambda x, w: x @ w.T, x, w)),
     "scan of scan": ((2, *SQUARE), lambda w, x: scanned(lambda x, w: recurrent(w, x), x, w)),
-    "checkpoint": (SQUARE, ft.checkpoint(lambda w, x: fnp.sin(x @ w))),
+    "checkpoint": (SQUARE, checkpointed),
+    "two checkpoints": (SQUARE, lambda w, x: checkpointed(w, checkpointed(w, x))),
 }
 DECAYS = {
     "none": lambda loss, squares: loss,

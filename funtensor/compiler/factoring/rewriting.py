@@ -121,7 +121,7 @@ class _Factoring(Tracking):
         return found
 
     def _skipping(self, op: Primitive, operands: Sequence[Array], params: Params) -> Array | None:
-        """The square of an absolute value, or the sum of a partial sum, from the original."""
+        """The square of an absolute value, or a sum of sums or of a reshape, from the original."""
         if not (operands and isinstance(operands[0], Staged)):
             return None
         var = operands[0].variable
@@ -129,6 +129,11 @@ class _Factoring(Tracking):
             x, first = self.partial_sums[var]
             left = [axis for axis in range(x.ndim) if axis not in first]
             return reduce_sum(x, axes=tuple(sorted([*first, *[left[k] for k in params["axes"]]])))
+        if op is reduce_sum and (made := self.made_by(operands[0], reshape)):
+            (x,), shape, kept = made[0], var.shape, var.ndim - len(params["axes"])
+            is_trailing = min(params["axes"], default=0) == kept and x.shape[:kept] == shape[:kept]
+            if is_trailing and isinstance(x, Staged) and x.variable in self.concatenations:
+                return reduce_sum(x, axes=tuple(range(kept, x.ndim)))
         squares = op is integer_power and params["exponent"] == 2
         squares = squares or (op is multiply and self.atom(operands[1]) is var)
         if squares and var in self.absolutes:
