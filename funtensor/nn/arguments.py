@@ -63,13 +63,15 @@ def per_axis(name: str, what: str, value: PerAxis, rank: int) -> Shape:
     return found
 
 
-def widths(name: str, padding: Widths, rank: int) -> tuple[tuple[int, int], ...]:
+def widths(
+    name: str, padding: Widths, rank: int, what: str = "padding"
+) -> tuple[tuple[int, int], ...]:
     """A (low, high) for each axis, from one number, or a number or pair for each."""
     entries: Any = padding if is_several(padding) else [padding] * rank
-    pairs = [integers(name, "padding", n if is_several(n) else (n, n)) for n in entries]
+    pairs = [integers(name, what, n if is_several(n) else (n, n)) for n in entries]
     if len(pairs) != rank or any(len(pair) != 2 or min(pair) < 0 for pair in pairs):
         problem = f"a width or a (low, high) for each of {rank} axes, and none negative"
-        raise located(ValueError, f"{name}: padding must be {problem}, not {padding}")
+        raise located(ValueError, f"{name}: {what} must be {problem}, not {padding}")
     return tuple([(low, high) for low, high in pairs])
 
 

@@ -8,7 +8,7 @@ import funtensor.numpy as fnp
 from funtensor import random
 from funtensor.core.array import Array, ArrayLike
 from funtensor.core.errors import ShapeError, located
-from funtensor.nn.arguments import at_least, below, fraction, shaped
+from funtensor.nn.arguments import at_least, below, fraction, shaped, widths
 from funtensor.nn.linear import Linear
 from funtensor.nn.module import Module, static
 from funtensor.nn.noise import dropout
@@ -88,7 +88,10 @@ def dot_product_attention(
     v = shaped(name, v, *k.shape[-3:-1], "width", what="value")
     scores = _scores(name, q, k, scale)
     if bias is not None:
-        scores = scores + fitted(name, operand(name, bias), scores.shape).astype(scores.dtype)
+        bias = operand(name, bias)
+        if bias.type.kind == "b":
+            raise located(TypeError, f"{name}: the bias is added to the scores; booleans are mask=")
+        scores = scores + fitted(name, bias, scores.shape).astype(scores.dtype)
     rows, columns = fnp.arange(q.shape[-3])[:, None], fnp.arange(k.shape[-3])
     masks = []
     for places, lengths in ((rows, query_seq_lengths), (columns, key_value_seq_lengths)):
@@ -96,8 +99,7 @@ def dot_product_attention(
             lengths = below(name, "a length", lengths, len(places) + 1, ValueError)
             masks.append(places < fitted(name, lengths, scores.shape[:-3])[..., None, None, None])
     if local_window_size is not None:
-        size = local_window_size
-        back, ahead = (size, size) if isinstance(size, int) else size
+        ((back, ahead),) = widths(name, [local_window_size], 1, "local_window_size")
         masks.append((columns >= rows - back) & (columns <= rows + ahead))
     visible = _visible(name, scores, mask, is_causal, *masks)
     result = _mixed(softmax(scores, where=visible), v)
@@ -156,8 +158,8 @@ class MultiheadAttention(Module):
     ) -> Array:
         """`keys` [..., S, key_features] default to the queries, and `values` to the keys.
 
-        `mask` broadcasts to [..., heads, T, S], and is True where a query sees a key. `key` and
-        `training` are for dropout.
+        `mask` is True where a query sees a key. It is [T, S], or has every axis of
+        [..., heads, T, S]; any may have size 1. `key` and `training` are for dropout.
         """
         name = "MultiheadAttention"
 
@@ -172,6 +174,13 @@ class MultiheadAttention(Module):
         )
         v = heads(self.value, keys if values is None else values, k.shape[-3], "values")
         scores = _scores(name, q, k, None)
+        given = () if mask is None else operand(name, mask).shape
+        if 2 < len(given) < scores.ndim and given[-3] > 1:
+            raise located(
+                ShapeError,
+                f"{name}: axis -3 of the mask {given} could be the batch or the heads. Give it "
+                f"every axis of {scores.shape}: mask[..., None, :, :] is one mask for all heads.",
+            )
         weights = softmax(scores, where=_visible(name, scores, mask, is_causal))
         y = _mixed(dropout(weights, self.dropout, key=key, training=training), v)
         return self.output(y.reshape(*y.shape[:-2], y.shape[-2] * y.shape[-1]))

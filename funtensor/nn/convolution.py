@@ -11,7 +11,7 @@ from funtensor.core.errors import ShapeError, located
 from funtensor.nn.arguments import PerAxis, Widths, at_least, plus, spatial, weight_and_bias, widths
 from funtensor.nn.module import Module, static
 from funtensor.nn.windows import PADDING_MODES, Geometry, pad
-from funtensor.numpy.arguments import one_of
+from funtensor.numpy.arguments import is_several, one_of
 from funtensor.primitives.shapes import reshaped
 from funtensor.random.keys import KeyLike
 
@@ -117,7 +117,9 @@ class ConvTranspose(Module):
     ) -> None:
         name = "ConvTranspose"
         self.geometry = Geometry.of(name, kernel_size, stride, padding, dilation)
-        extra = widths(name, output_padding, self.geometry.rank)
+        extra = widths(name, output_padding, self.geometry.rank, "output_padding")
+        if isinstance(output_padding, Sequence) and any(map(is_several, output_padding)):
+            raise located(ValueError, f"{name}: output_padding is one number for each axis")
         self.groups, self.output_padding = groups, tuple([high for _, high in extra])
         shape = _kernel_shape(name, self.geometry, in_channels, out_channels, groups)
         fan = math.prod(shape[:-2]) * out_channels // groups

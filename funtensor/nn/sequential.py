@@ -1,13 +1,16 @@
 """Functions as layers, and layers in a row."""
 
+import contextlib
+import dis
 import functools
 import inspect
 from collections.abc import Callable, Iterator
 from typing import Any, Concatenate, ParamSpec
 
 from funtensor import random, tree
+from funtensor.core.array import Array
 from funtensor.core.errors import located
-from funtensor.nn.module import Frozen, Module, static
+from funtensor.nn.module import Frozen, Module, is_frozen, static
 from funtensor.random.keys import KeyLike
 
 __all__ = ["Identity", "Lambda", "Sequential"]
@@ -35,6 +38,29 @@ def _hashable(setting: Any) -> Any:
     return tuple(map(_hashable, setting)) if type(setting) in (list, tuple) else setting
 
 
+def _captured(function: Any) -> Iterator[Any]:
+    """What a Python function reads from outside: enclosing variables, globals and defaults."""
+    if not inspect.isfunction(function):
+        return
+    for cell in function.__closure__ or ():
+        with contextlib.suppress(ValueError):  # a variable that is not assigned yet
+            yield cell.cell_contents
+    for instruction in dis.get_instructions(function):
+        if instruction.opname == "LOAD_GLOBAL":
+            yield function.__globals__.get(instruction.argval)
+    yield from (function.__defaults__, function.__kwdefaults__)
+
+
+def _holds_parameters(value: Any, in_module: bool = False) -> bool:
+    """An array outside any module is taken for a constant. A module may be half built."""
+    if isinstance(value, Module):
+        return not is_frozen(value) and _holds_parameters(vars(value), True)
+    if isinstance(value, list | tuple | dict):
+        parts = value.values() if isinstance(value, dict) else value
+        return any(_holds_parameters(part, in_module) for part in parts)
+    return in_module and isinstance(value, Array)
+
+
 class Lambda(Module):
     """`function(x, *args, **options)` as a layer without parameters."""
 
@@ -54,6 +80,12 @@ class Lambda(Module):
                 TypeError,
                 f"the layer {function!r} hides arrays, which would never be trained. "
                 "Hold them in the fields of a Module.",
+            )
+        if any(map(_holds_parameters, _captured(inner))):
+            raise located(
+                TypeError,
+                f"the layer {function!r} hides a module, which would be neither trained nor saved. "
+                "Hold it in a field of a Module, or nn.freeze it if it is a constant.",
             )
         self.function, self.args = function, _hashable(args)
         self.options = _hashable(sorted(options.items()))

@@ -248,3 +248,24 @@ LSTM, BAG = nn.LSTM(4, 3, key=KEY), nn.EmbeddingBag(6, 4, key=KEY)
 def test_bad_input(kind, match, call):
     with refused(kind, match):
         call()
+
+
+def test_attention_refuses_a_mask_that_could_be_for_the_batch_or_the_heads():
+    layer, mask = nn.MultiheadAttention(4, 2, key=KEY), noise(2, 5, 5) > 0
+    with pytest.raises(ft.ShapeError, match="the batch or the heads"):
+        layer(X, mask=mask)
+    near(layer(X, mask=mask[:, None]), np.stack([layer(x, mask=m) for x, m in zip(X, mask)]))
+
+
+def test_attention_checks_its_bias_and_window():
+    q = X[..., None, :]
+    with pytest.raises(TypeError, match="booleans are mask="):
+        nn.dot_product_attention(q, q, q, np.eye(5, dtype=bool))
+    with pytest.raises(ValueError, match="local_window_size"):
+        nn.dot_product_attention(q, q, q, local_window_size=-1)
+    near(nn.dot_product_attention(q, q, q, local_window_size=np.int64(0)), q)
+
+
+def test_output_padding_has_no_low_side():
+    with pytest.raises(ValueError, match="output_padding"):
+        nn.ConvTranspose(1, 1, (2,), 2, output_padding=[(1, 0)], key=KEY)

@@ -174,3 +174,13 @@ def test_a_label_outside_the_classes_raises(run, loss, label):
 def test_bad_input(kind, match, call):
     with refused(kind, match):
         call()
+
+
+def test_a_label_outside_the_classes_is_refused_after_one_hot_too():
+    def loss(labels):
+        return losses.cross_entropy(X, nn.one_hot(labels, 4))
+
+    close(loss(LABELS), -LOGS[ROWS, LABELS])
+    for run in (loss, ft.jit(loss)):
+        with pytest.raises(ValueError, match=r"sum to 0\.0, not 1"):
+            run(LABELS + 1)

@@ -153,3 +153,24 @@ class Unset(nn.Module):
 def test_mistakes(kind, match, call):
     with refused(kind, match):
         call()
+
+
+OUTSIDE = nn.Linear(3, 3, key=KEY)
+
+
+def test_a_function_that_captures_a_module_is_no_layer():
+    class Owner(nn.Module):
+        linear: nn.Linear
+        body: nn.Sequential
+
+        def __init__(self):
+            self.linear = OUTSIDE
+            self.body = nn.Sequential(lambda x: self.linear(x))
+
+    several, frozen, shift = [OUTSIDE], nn.freeze(OUTSIDE), fnp.ones(3)
+    for hiding in (lambda x: OUTSIDE(x), lambda x: several[0](x), lambda x, f=OUTSIDE: f(x)):
+        with pytest.raises(TypeError, match="hides a module"):
+            nn.Sequential(hiding)
+    with pytest.raises(TypeError, match="hides a module"):
+        Owner()
+    close(nn.Sequential(lambda x: frozen(x) + shift)(X), OUTSIDE(X) + 1)

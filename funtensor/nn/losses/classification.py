@@ -9,12 +9,14 @@ from funtensor.nn.losses.arguments import class_labels, class_weights, like, pro
 from funtensor.nn.probabilities import log_softmax, one_hot
 from funtensor.numpy.arguments import fitted, operand
 from funtensor.numpy.promotion import cast, pair
+from funtensor.primitives.checks import ensure
 from funtensor.primitives.elementwise import scale
 
 __all__ = ["binary_cross_entropy", "binary_cross_entropy_with_logits", "cross_entropy"]
 __all__ += ["kl_divergence", "multi_label_soft_margin", "nll"]
 
 _LOWEST_LOGARITHM = -100
+_SUM_TOLERANCE = 0.05  # labels may have been rounded to bfloat16, or to two decimals
 
 
 def _times(weight: ArrayLike, x: Array) -> Array:
@@ -78,7 +80,11 @@ def _surprise(
                 f"{name}: labels {labels.type} are floats, so they must be probabilities of shape "
                 f"{logs.shape}, with no ignore_index. Classes are integers.",
             )
-        total = _times(probabilities(name, "labels", labels, logs), logs).sum(-1)
+        shares = probabilities(name, "labels", labels, logs)
+        sums = shares.sum(-1)  # 0 for the one_hot of a label outside the classes
+        problem = f"{name}: the probabilities of an example's label sum to {{}}, not 1"
+        ensure(~(abs(sums - 1) > _SUM_TOLERANCE), ValueError, problem, sums)
+        total = _times(shares, logs).sum(-1)
     else:
         labels, counted = class_labels(name, labels, logs, ignore_index)
         total = fnp.where(one_hot(labels, logs.shape[-1], dtype=bool), logs, 0).sum(-1)
@@ -97,7 +103,7 @@ def cross_entropy(
     """`-log(softmax(logits))` of each example's class: [..., C] to [...].
 
     Args:
-        labels: Integers [...], or probabilities [..., C]. One outside the classes raises.
+        labels: Integers [...], or probabilities [..., C] that sum to 1. Any other raises.
         weight: [C], a factor for each class.
         ignore_index: A label whose examples give 0.
         label_smoothing: How much of each label is spread evenly over all classes.
