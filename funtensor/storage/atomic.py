@@ -22,6 +22,8 @@ def replacing(path: PathLike) -> Iterator[Path]:
     target = Path(os.path.realpath(path))
     if not target.parent.is_dir():
         raise FileNotFoundError(errno.ENOENT, "There is no directory for", os.fspath(path))
+    if not os.path.basename(path):
+        raise IsADirectoryError(errno.EISDIR, "There is no file name in", os.fspath(path))
     if target.exists() and not target.is_file():
         raise FileExistsError(errno.EEXIST, "Only a regular file can be replaced", os.fspath(path))
     if not os.access(target if target.exists() else target.parent, os.W_OK):

@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import zlib
 from collections.abc import Callable
 from typing import Any
 
@@ -20,7 +21,7 @@ from funtensor.tree import keystr, leaves_with_path, structure
 from funtensor.tree.keys import KeyPath
 
 FORMAT = 1
-_FORMAT_FIELD, _TREE_FIELD = "funtensor.format", "funtensor.tree"
+_FORMAT_FIELD, _TREE_FIELD, _CRC_FIELD = "funtensor.format", "funtensor.tree", "funtensor.crc32"
 _STORED_DTYPES = {"BOOL", "BF16", "F16", "F32", "F64", "C64"} | {
     f"{kind}{bits}" for kind in "IU" for bits in (8, 16, 32, 64)
 }
@@ -39,6 +40,7 @@ def save(path: PathLike, tree: Any) -> None:
     with replacing(path) as draft:
         try:
             metadata = {_FORMAT_FIELD: str(FORMAT), _TREE_FIELD: described}
+            metadata[_CRC_FIELD] = _checksum(described)
             safetensors.save_file(tensors, draft, metadata)
         except extra("safetensors", "checkpoints").SafetensorError as error:
             raise located(OSError, f"save: {os.fspath(path)} was not written: {error}") from None
@@ -104,7 +106,14 @@ def _manifest(metadata: dict[str, str], names: list[str]) -> tuple[Any, list[Any
     if listed != sorted(names):
         odd = sorted(set(listed) ^ set(names))
         raise ValueError(f"its tensors are not those of its tree, so it is damaged: {odd[:3]}")
+    found = _checksum(metadata[_TREE_FIELD])  # the tree holds Python numbers, such as the step
+    if metadata.get(_CRC_FIELD, found) != found:
+        raise ValueError("the description of its tree is not as it was saved: the file is damaged")
     return root, leaves
+
+
+def _checksum(text: str) -> str:
+    return str(zlib.crc32(text.encode()))
 
 
 def _read(file: Any, name: str) -> NDArray:

@@ -89,3 +89,9 @@ def test_a_missing_library_names_its_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "safetensors", None)
     with pytest.raises(ModuleNotFoundError, match=r"funtensor\[checkpoints\]"):
         extra("safetensors", "checkpoints")
+
+
+def test_a_path_that_ends_in_a_separator_names_no_file(old):
+    with pytest.raises(IsADirectoryError, match="no file name"):
+        ft.save(f"{old}/", "new")
+    assert ft.load(old) == "old"

@@ -305,3 +305,11 @@ def test_resumed_training_has_the_bits_of_training_that_never_stopped(path):
     identical(train(ft.load(path, like=fresh(99)), 10), unbroken)
     assert len(traces) == 1
     assert unbroken["model"].weight.tobytes() != ft.load(path)["model"]["weight"].tobytes()
+
+
+def test_a_changed_python_number_is_noticed(tmp_path):
+    path = tmp_path / "run.safetensors"
+    ft.save(path, {"step": 7654321})
+    path.write_bytes(path.read_bytes().replace(b"7654321", b"7654320"))
+    with pytest.raises(ValueError, match=r"run\.safetensors: .* is not as it was saved"):
+        ft.load(path)
