@@ -10,8 +10,13 @@ from typing import Any
 from funtensor.core.array import Array, ArrayLike
 from funtensor.core.errors import located
 from funtensor.optim import moments, settings
-from funtensor.optim.base import GradientTransformation, ScalarOrSchedule, Schedule, chain
-from funtensor.optim.scaling import add_decayed_weights, scale, scale_by_learning_rate
+from funtensor.optim.base import GradientTransformation, ScalarOrSchedule, chain
+from funtensor.optim.scaling import (
+    add_decayed_weights,
+    scale,
+    scale_by_learning_rate,
+    scale_by_schedule,
+)
 
 
 def _decay(weight_decay: ArrayLike, mask: Any = None) -> list[GradientTransformation]:
@@ -34,16 +39,20 @@ def _momentum(
     return []
 
 
-def _slowed(name: str, learning_rate: Any, slow: Callable[[Any, Array], Any]) -> Schedule:
-    """The schedule `slow(rate, count)`, for a rate that may be a schedule itself."""
+def _slowed(
+    name: str, learning_rate: Any, slow: Callable[[Any, Array], Any]
+) -> GradientTransformation:
+    """A step downhill by `slow(rate, count)`, for a rate that may be a schedule itself."""
     if not callable(learning_rate):
         learning_rate = settings.size(name, "learning_rate", learning_rate)
 
     def schedule(count: Array) -> Any:
-        rate = learning_rate(count) if callable(learning_rate) else learning_rate
-        return slow(rate, settings.scalar(name, "the count", count))
+        rate = learning_rate
+        if callable(rate):
+            rate = settings.rate_at(name, rate, count)
+        return -slow(rate, settings.scalar(name, "the count", count))
 
-    return schedule
+    return scale_by_schedule(schedule)
 
 
 def sgd(
@@ -128,7 +137,7 @@ def adagrad(
     """Adagrad (see `scale_by_rss`), at the rate `learning_rate / (1 + count * lr_decay)`."""
     decay = settings.size("adagrad", "lr_decay", lr_decay)
     rate = _slowed("adagrad", learning_rate, lambda rate, count: rate / (1 + count * decay))
-    return _descent(rate, weight_decay, moments.scale_by_rss(initial_accumulator_value, eps))
+    return chain(*_decay(weight_decay), moments.scale_by_rss(initial_accumulator_value, eps), rate)
 
 
 def rmsprop(
@@ -162,7 +171,7 @@ def asgd(
     rate = _slowed("asgd", learning_rate, lambda lr, count: lr / (1 + decay * lr * count) ** power)
     shrink = decay + settings.size("asgd", "weight_decay", weight_decay)
     average = moments.average_params(settings.bound("asgd", "t0", t0) + 1)
-    return chain(*_decay(shrink), scale_by_learning_rate(rate), average)
+    return chain(*_decay(shrink), rate, average)
 
 
 def rprop(

@@ -6,6 +6,7 @@ from funtensor import numpy as fnp
 from funtensor import tree
 from funtensor.core import dtypes
 from funtensor.core.array import Array, ArrayLike
+from funtensor.core.errors import located
 from funtensor.numpy.arguments import doubled, inexact
 from funtensor.optim import settings
 from funtensor.optim.base import (
@@ -51,6 +52,8 @@ def scale_by_schedule(step_size_fn: Schedule) -> GradientTransformation:
     """Multiply the updates by `step_size_fn(count)`, where the first count is 0."""
 
     def update(updates: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
+        if not isinstance(state, ScaleByScheduleState):
+            raise located(TypeError, "a schedule's state is not from this optimizer's init")
         scaled = _times("scale_by_schedule", step_size_fn(state.count), updates)
         return scaled, ScaleByScheduleState(state.count + 1)
 
@@ -60,7 +63,7 @@ def scale_by_schedule(step_size_fn: Schedule) -> GradientTransformation:
 def scale_by_learning_rate(learning_rate: ScalarOrSchedule) -> GradientTransformation:
     """Multiply by minus a rate or a schedule, which turns a gradient into a step downhill."""
     if callable(learning_rate):
-        return scale_by_schedule(lambda count: -learning_rate(count))
+        return scale_by_schedule(lambda count: -settings.rate_at("optim", learning_rate, count))
     return scale(-settings.size("optim", "learning_rate", learning_rate))
 
 

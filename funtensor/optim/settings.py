@@ -42,6 +42,11 @@ share = _within("from 0 to 1", lambda x: (x >= 0) & (x <= 1))
 growth = _within("above 1", lambda x: x > 1)
 
 
+def rate_at(name: str, schedule: Callable[[Any], Any], count: Any) -> Any:
+    """A schedule that runs past its end and turns negative would climb the loss."""
+    return size(name, "a scheduled learning_rate", schedule(count))
+
+
 def is_off(value: Any) -> bool:
     """Whether an optional setting is known to do nothing."""
     return value is None or (isinstance(value, int | float) and value == 0)

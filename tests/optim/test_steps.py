@@ -140,3 +140,18 @@ def test_bad_schedules_are_refused():
         optim.warmup_cosine_decay_schedule(0, 1, 10, 10)
     with refused(ValueError, "2 schedules need 1 boundaries"):
         optim.join_schedules([abs, abs], [1, 2])
+
+
+@pytest.mark.parametrize("make", [optim.sgd, optim.adagrad, optim.asgd])
+def test_a_schedule_that_turns_negative_is_refused(make):
+    optimizer, params = make(lambda count: 0.5 - count), fnp.ones(2)
+    update = ft.jit(optimizer.update)
+    updates, state = update(params, optimizer.init(params), params)
+    assert (updates < 0).all()
+    with pytest.raises(ValueError, match=r"scheduled learning_rate .* not -0\.5"):
+        update(params, state, params)
+
+
+def test_a_schedule_refuses_the_state_of_a_constant_rate():
+    with pytest.raises(TypeError, match="not from this optimizer's init"):
+        optim.sgd(optim.constant_schedule(0.1)).update(1.0, optim.sgd(0.1).init(1.0))
