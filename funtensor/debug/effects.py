@@ -6,6 +6,7 @@ Each is an effect: it happens in program order, once for each turn of a loop and
 
 import builtins
 import contextlib
+import re
 import string
 import sys
 from collections.abc import Callable, Sequence
@@ -77,7 +78,11 @@ def print(fmt: str, /, *args: Any, ordered: bool = True, **kwargs: Any) -> None:
     >>> _ = ft.jit(ft.grad(lambda x: ft.debug.print("x is {:.1f}", x) or x * x))(3.0)
     x is 3.0
     """
-    used = {key for _, key, _, _ in _fields("debug.print", fmt, args, kwargs)}
+    fields = _fields("debug.print", fmt, args, kwargs)
+    for _, key, part, style in fields:
+        if key is not None and not part:
+            _require_style("debug.print", args[key] if isinstance(key, int) else kwargs[key], style)
+    used = {key for _, key, _, _ in fields}
     if unused := [key for key in (*range(len(args)), *kwargs) if key not in used]:
         raise located(ValueError, f"debug.print: {fmt!r} has no field for argument {unused[0]!r}")
 
@@ -109,6 +114,43 @@ def _fields(
     return found
 
 
+def _require_style(name: str, value: Any, style: str) -> None:
+    """A format that does not fit an array fails now, and not once the program runs."""
+    if isinstance(value, Array):
+        try:
+            f"{{{style}}}".format(np.zeros((1,) * value.ndim, value.dtype)[()])
+        except (TypeError, ValueError):
+            problem = f"{{{style}}} cannot format a {value.type}; write a plain {{}}"
+            raise located(ValueError, f"{name}: {problem}") from None
+
+
+class _Gap:
+    """Marks the place of an array in the text of a tree."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+    def __repr__(self) -> str:
+        return f"\0{self.number}\0"
+
+
+def _field(value: Any, style: str, payload: list[Array]) -> str:
+    """A piece of a check's template. The arrays that it shows are added to the payload."""
+
+    def gap(leaf: Any) -> Any:
+        if not isinstance(leaf, Array):
+            return leaf
+        payload.append(leaf)
+        return _Gap(len(payload) - 1)
+
+    _require_style("debug.check", value, style)
+    if isinstance(value, Array):
+        return f"{{{gap(value).number}{style}}}"
+    if not any(isinstance(leaf, Tracer) for leaf in tree.leaves(value)):
+        return _as_text(f"{{{style}}}".format(value))
+    return re.sub(r"\0(\d+)\0", r"{\1}", _as_text(f"{{{style}}}".format(tree.map(gap, value))))
+
+
 def check(condition: ArrayLike, message: str, /, *args: Any, **kwargs: Any) -> None:
     """Raise AssertionError, naming this line, unless all of `condition` is true when it runs.
 
@@ -128,17 +170,10 @@ def check(condition: ArrayLike, message: str, /, *args: Any, **kwargs: Any) -> N
     fields = _fields("debug.check", _as_text(message) if is_plain else message, args, kwargs)
     for text, key, part, style in fields:
         template += _as_text(text)
-        if key is None:
-            continue
-        value = args[key] if isinstance(key, int) else kwargs[key]
-        if not isinstance(value, Array):
-            template += _as_text(f"{{0{part}{style}}}".format(value))
-        elif part or (value.ndim and ":" in style):
-            raise located(ValueError, f"debug.check: write a plain {{}} for a {value.type}")
-        else:
-            f"{{{style}}}".format(value.dtype.type(0))  # so that a bad format fails now
-            template += f"{{{len(payload)}{style}}}"
-            payload.append(value)
+        if key is not None:
+            whole = args[key] if isinstance(key, int) else kwargs[key]
+            value, _ = string.Formatter().get_field(f"0{part}", [whole], {})
+            template += _field(value, style, payload)
     ensure(ok.all() if ok.ndim else ok, AssertionError, template, *payload)
 
 

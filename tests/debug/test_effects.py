@@ -109,3 +109,16 @@ def test_a_breakpoint_sees_the_variables_of_each_turn(run, monkeypatch):
     monkeypatch.setattr(sys, "breakpointhook", debugger)
     run(lambda xs: lax.scan(step, {"sum": 0}, xs))(np.array([1, 2]))
     assert seen == [("step", ("here", 1)), ("step", ("here", 6))]
+
+
+def test_a_check_shows_the_values_in_a_tree(run):
+    def f(x):
+        debug.check(x < 0, "{} {1[b]} {2.shape} {2[1]:.1f}", [x, "{s}"], {"b": x[0]}, x)
+
+    with refused(AssertionError, r"^\[.*1\.,? 2\..*, '\{s\}'\] 1\.0 \(2,\) 2\.0\n"):
+        run(f)(fnp.asarray([1.0, 2.0]))
+
+
+def test_a_format_that_fits_no_array_fails_when_it_is_traced():
+    with refused(ValueError, r"\{:.2f\} cannot format a float64\[2\]"):
+        ft.make_ir(lambda x: debug.print("{:.2f}", x))(np.ones(2))
