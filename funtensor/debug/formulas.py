@@ -5,11 +5,14 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from funtensor.compiler.passes import simplified
 from funtensor.core.errors import located
-from funtensor.core.ir import Atom, Equation, Var
+from funtensor.core.ir import Atom, Equation, Program, Var, prune
 from funtensor.core.printer import parameter_text
 from funtensor.debug.graphs import named_program
+from funtensor.primitives.elementwise import Elementwise
 
 _LONGEST = 200  # equations
 _SUM, _PRODUCT, _SIGN, _POWER, _ATOM = range(1, 6)  # how tightly each binds
@@ -46,15 +49,33 @@ def _term(equation: Equation, operands: list[_Term]) -> _Term:
         return _Term(f"-{operands[0].within(_POWER)}", _SIGN)
     if name == "transpose" and params["axes"] == (1, 0):
         return _Term(f"{operands[0].within(_ATOM)}.T")
-    if name == "broadcast":
-        ndim = len(params["shape"])
-        if params["axes"] == tuple(range(ndim - len(params["axes"]), ndim)):  # as NumPy implies
-            return operands[0]
     if name in ("sum", "prod", "max", "min") and not equation.outputs[0].ndim:
         del params["axes"]
     params.pop("weak", None)
     settings = [f"{key}={parameter_text(value)}" for key, value in params.items()]
     return _Term(f"{name}({', '.join([x.text for x in operands] + settings)})")
+
+
+def _is_trailing_broadcast(equation: Equation) -> bool:
+    if equation.primitive.name != "broadcast":
+        return False
+    ndim, axes = len(equation.params["shape"]), equation.params["axes"]
+    return bool(axes == tuple(range(ndim - len(axes), ndim)))
+
+
+def _without_implied_broadcasts(program: Program) -> Program:
+    """NumPy's rules imply one where another operand of an elementwise operation has the shape."""
+    narrow: dict[Atom, Atom] = {}
+    equations = []
+    for equation in program.equations:
+        if _is_trailing_broadcast(equation):
+            narrow[equation.outputs[0]] = equation.inputs[0]
+        elif isinstance(equation.primitive, Elementwise):
+            inputs = [narrow.get(x, x) if isinstance(x, Var) else x for x in equation.inputs]
+            if np.broadcast_shapes(*[x.shape for x in inputs]) == equation.outputs[0].shape:
+                equation = equation._replace(inputs=inputs)
+        equations.append(equation)
+    return prune(Program(program.inputs, equations, program.outputs))
 
 
 def formula(fun: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
@@ -70,9 +91,10 @@ def formula(fun: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
     if len(program.equations) > _LONGEST or any(any(e.programs()) for e in program.equations):
         raise located(
             ValueError,
-            f"debug.formula takes up to {_LONGEST} operations, and no loops or branches. "
-            "Use make_ir or debug.draw.",
+            f"debug.formula takes up to {_LONGEST} operations, and no loops, branches or "
+            "checkpoints. Use make_ir or debug.draw.",
         )
+    program = _without_implied_broadcasts(program)
     atoms = [*[x for e in program.equations for x in e.inputs], *program.outputs]
     uses = Counter(x for x in atoms if isinstance(x, Var))
     terms, lines = dict(zip(program.inputs, map(_Term, names))), []
@@ -86,7 +108,7 @@ def formula(fun: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
     for equation in program.equations:
         operands, outputs = [of(x) for x in equation.inputs], equation.outputs
         term = _term(equation, operands)
-        if len(outputs) == 1 and (uses[outputs[0]] == 1 or term in operands):
+        if len(outputs) == 1 and uses[outputs[0]] == 1:
             terms[outputs[0]] = term
         else:
             terms.update(zip(outputs, fresh))

@@ -74,3 +74,10 @@ def test_a_formula_means_what_the_function_does():
     np.testing.assert_allclose(eval(last, scope), f(*map(fnp.asarray, args.values())))
     with refused(ValueError, "no loops"):
         debug.formula(lambda x: lax.while_loop(lambda x: x < 1, fnp.exp, x), 0.0)
+
+
+def test_a_formula_leaves_out_only_the_broadcasts_that_numpy_implies():
+    m, x = noise(2, 3), noise(3)
+    assert debug.formula(lambda m, x: m * x + x, m, x) == "m * x + x"
+    assert debug.formula(lambda x: fnp.broadcast_to(x, (2, 3)), x).startswith("broadcast(x, ")
+    assert debug.formula(ft.grad(fnp.sum), x).startswith("broadcast(1.0, ")
