@@ -109,9 +109,14 @@ def _floor_divide(b: Builder, result: ArrayType, x: Array, y: Array) -> Array:
 
 def _shift(direction: str) -> Callable[..., Array]:
     def rule(b: Builder, result: ArrayType, x: Array, count: Array) -> Array:
-        if result.kind != "u" or not (isinstance(count, Literal) and int(count) < 8 * x.itemsize):
-            raise unsupported(f"{direction}_shift, except of unsigned integers by a constant")
-        return b.node("BitShift", result, x, count, direction=direction.upper())
+        if not (isinstance(count, Literal) and 0 <= int(count) < 8 * x.itemsize):
+            raise unsupported(f"{direction}_shift, except by a constant")
+        if result.kind == "u":
+            return b.node("BitShift", result, x, count, direction=direction.upper())
+        # ONNX shifts only unsigned integers. Flipping a negative one makes the new bits its sign.
+        sign = like(x, 0) - converted(x < 0, x.dtype) if direction == "right" else like(x, 0)
+        bits = converted(x ^ sign, np.dtype(f"u{x.itemsize}"))
+        return converted(rule(b, bits.type, bits, like(bits, int(count))), x.dtype) ^ sign
 
     return rule
 
@@ -165,7 +170,8 @@ def _logistic_slope(x: Array) -> Array:
 def _hypot(x: Array, y: Array) -> Array:
     large = maximum(abs(x), abs(y))
     length = large * sqrt((x / large) ** 2 + (y / large) ** 2)
-    return select((large == 0) | (large == math.inf), large, length)
+    infinite = (abs(x) == math.inf) | (abs(y) == math.inf)  # even if the other is NaN
+    return select(infinite, like(x, math.inf), select(large == 0, large, length))
 
 
 _FORMULAS: dict[str, Callable[..., Array]] = {

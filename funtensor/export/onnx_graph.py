@@ -19,7 +19,7 @@ from funtensor.export.onnx_builder import IR_VERSION, OPSET, Builder, Named, int
 from funtensor.export.writing import trace_whole
 from funtensor.primitives.elementwise import converted
 from funtensor.primitives.slicing import sliced
-from funtensor.transforms.boundary import name_of
+from funtensor.transforms.boundary import name_of, require_callable
 from funtensor.transforms.jit import call_of
 
 _COUNTER, _FLAG = ArrayType((), int64), ArrayType((), bool_)
@@ -137,6 +137,7 @@ def to_onnx(fun: Callable[..., Any], /, *example_args: Any, checks: bool = True)
         example_args: Trees of arrays or of `ShapeDtypeStruct`. They fix the shapes and dtypes.
         checks: Whether an index out of range, or a failed `debug.check`, is an error in the model.
     """
+    require_callable(fun, "export.to_onnx")
     call = call_of(fun, example_args, {})
     found = trace_whole("export.to_onnx", call)
     if not found.program.outputs:

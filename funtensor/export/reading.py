@@ -166,7 +166,7 @@ def load(path: PathLike) -> Jitted[..., Any]:
     Nothing in the file is run as code. One that is damaged, or is not a well-typed program, raises
     ValueError.
     """
-    with open(path, "rb") as file:
+    with open(os.fspath(path), "rb") as file:
         try:
             saved = Reader(
                 container.read_manifest(file), lambda ts: container.read_arrays(file, ts)

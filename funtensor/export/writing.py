@@ -19,7 +19,7 @@ from funtensor.random.keys import Key
 from funtensor.storage.atomic import PathLike
 from funtensor.transforms.adjoint import adjoint
 from funtensor.transforms.arguments import Call, Traced
-from funtensor.transforms.boundary import name_of
+from funtensor.transforms.boundary import name_of, require_callable
 from funtensor.transforms.jit import call_of
 from funtensor.transforms.programs import traced
 from funtensor.transforms.replay import replay
@@ -162,6 +162,7 @@ def save(
         differentiable: If false, a function with a custom rule is saved without the rule, and
             differentiating through it then raises. Otherwise it is refused.
     """
+    require_callable(fun, "export.save")
     call = call_of(fun, example_args, {})
     if call.statics:
         raise located(TypeError, "export.save: fix the static arguments with functools.partial")

@@ -124,6 +124,13 @@ def test_random_bits_and_dropout():
         np.testing.assert_array_equal(found, x)
 
 
+def test_signed_shifts_and_sampling_a_category():
+    whole = np.array([-(2**63), -7, -1, 0, 9, 2**63 - 1])
+    agrees(lambda x: [(x >> n) == (whole >> n) for n in (0, 2, 63)], whole)
+    agrees(lambda x: (x << 3) == (whole << 3), whole)
+    agrees(ft.random.categorical, ft.random.key(5), noise(20, 6).astype("float32"))
+
+
 def test_indices_that_are_out_of_range():
     def f(x, i):
         return (
