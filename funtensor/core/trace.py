@@ -27,6 +27,7 @@ class Trace:
     """An interpreter of primitives. It is current inside a `with` block, and dead after it."""
 
     is_control_flow = False  # whether it traces the body of a loop, or a branch
+    evaluates = False  # whether all that is done here gives concrete arrays
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -52,6 +53,8 @@ class Trace:
 
 class Evaluation(Trace):
     """The outermost trace: it runs array implementations. Eager speed is decided here."""
+
+    evaluates = True
 
     def __init__(self) -> None:
         self.name, self.staged, self.alive = "evaluation", False, True

@@ -49,6 +49,8 @@ class _Carrier:
 class _Watch(Trace):
     """Evaluates everything an operation at a time, bodies included, and looks at each result."""
 
+    evaluates = True
+
     def __init__(self) -> None:
         super().__init__("debug.nans")
         self.keeps_lines = True

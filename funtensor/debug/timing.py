@@ -1,6 +1,7 @@
 """Where the time of a compiled function goes."""
 
 import json
+import math
 import statistics
 import time
 from collections.abc import Callable, Sequence
@@ -17,9 +18,12 @@ from funtensor.core.trace import EVALUATION, current
 from funtensor.debug.kernels import Kernel, Survey
 from funtensor.debug.text import places, shortened, table
 from funtensor.storage.atomic import PathLike, replacing
+from funtensor.transforms.boundary import require_callable
+from funtensor.transforms.collectives import reach_other_ranks
 from funtensor.transforms.jit import call_of
 
 _SECONDS, _MOST_CALLS = 0.2, 50  # spent on calls after the first
+_CALLS_TOGETHER = 5  # instead, of a function that other ranks take part in
 _SHOWN = 25  # rows
 
 
@@ -124,11 +128,13 @@ def profile(fun: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Profile:
     """Compile a function as jit does but with a timer around each kernel, and call it.
 
     It is called once to warm up, and then for a fifth of a second or 50 times. Its effects happen
-    each time, and no argument is donated. The times are medians over those calls.
+    each time, and no argument is donated. The times are medians over those calls. A function
+    with collectives over ranks is called five times after the first, and every rank profiles it.
     """
     from funtensor.backends.cpu.native import Native  # loads LLVM
     from funtensor.backends.cpu.timers import TimedDriver
 
+    require_callable(fun, "profile")
     if current.get() is not EVALUATION:
         raise located(TypeError, f"profile cannot be used inside {current.get().name}")
     call, drivers = call_of(fun, args, kwargs), list[TimedDriver]()
@@ -143,7 +149,10 @@ def profile(fun: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Profile:
     run = Native(program, traced.program.output_types, timed)
     run(*traced.captured, *arrays)
     driver, seconds, totals = drivers[0], list[float](), []
-    while sum(seconds) < _SECONDS and len(seconds) < _MOST_CALLS:
+    limit, calls = _SECONDS, _MOST_CALLS
+    if reach_other_ranks([program]):  # their clocks would stop them after different calls
+        limit, calls = math.inf, _CALLS_TOGETHER
+    while sum(seconds) < limit and len(seconds) < calls:
         driver.reset()
         start = time.perf_counter()
         run(*traced.captured, *arrays)

@@ -13,7 +13,7 @@ import numpy as np
 
 from funtensor.core.concrete import wrap
 from funtensor.core.errors import located
-from funtensor.core.trace import EVALUATION, current
+from funtensor.core.trace import current
 from funtensor.distributed.cores import share_cores
 from funtensor.distributed.messages import Messages
 from funtensor.transforms.boundary import name_of, require_callable
@@ -69,7 +69,7 @@ def once(fun: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
     """
     messages = _messages("once")
     require_callable(fun, "distributed.once")
-    if current.get() is not EVALUATION:
+    if not current.get().evaluates:
         raise located(TypeError, "distributed.once cannot be called under jit, grad or vmap")
     if messages.size == 1:
         return fun(*args, **kwargs)
@@ -82,7 +82,8 @@ def once(fun: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         result: R = outcome
         return result
     try:
-        result = fun(*args, **kwargs)
+        with messages.alone():
+            result = fun(*args, **kwargs)
         pickled = pickle.dumps((False, result), pickle.HIGHEST_PROTOCOL)
     except Exception as error:
         share(pickle.dumps((True, _portable(error))))

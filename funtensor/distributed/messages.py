@@ -13,6 +13,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Self
 
 import numpy as np
@@ -41,6 +42,7 @@ class Messages:
         self.size: int = communicator.Get_size()
         self._process, self._thread = os.getpid(), threading.get_ident()
         self._unfinished: str | None = None
+        self._is_alone = False
 
     def __repr__(self) -> str:
         return "MPI"
@@ -83,6 +85,15 @@ class Messages:
         with self.together(operation, details):
             pass
 
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        """A block that the other ranks wait out, so that no exchange in it could be answered."""
+        self._is_alone = True
+        try:
+            yield
+        finally:
+            self._is_alone = False
+
     def together(self, operation: str, details: Sequence[str] = ()) -> Self:
         """A block that runs once the ranks agree. One that is cut short puts them out of step."""
         if threading.get_ident() != self._thread or not self.is_live:
@@ -91,6 +102,9 @@ class Messages:
                 f"{operation}: only the thread that called distributed.init can reach the other "
                 "ranks, and only until MPI is finalized",
             )
+        if self._is_alone:
+            problem = "every rank must take part, but rank 0 runs distributed.once's function alone"
+            raise located(RuntimeError, f"{operation}: {problem}")
         if self._unfinished:
             raise located(RuntimeError, f"{operation}: {self._cut_short()}")
         intent = f"runs {operation}", _line(user_source()), details

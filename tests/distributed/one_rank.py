@@ -1,8 +1,10 @@
 """What each rank of test_ranks.py runs. It pickles its findings into the given folder."""
 
+import functools
 import os
 import pickle
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -64,6 +66,7 @@ def errors(rank, folder):
         "data": lambda: programs.private(shift=rank)[1].gradient({"w": ROWS[0]}),
         "missing": lambda: distributed.load(folder / "nothing"),
         "thread": from_a_thread,
+        "alone": lambda: distributed.once(lax.psum, 1.0, AXIS),
         "traced": lambda: ft.jit(lambda: distributed.once(int))(),
         "renamed": lambda: distributed.init("other"),
     }
@@ -101,7 +104,10 @@ def main(folder):
     found["batches"] = list(programs.loader(AXIS).steps(2, 6))
     found["drawn"], private = programs.private()
     found["private"] = [private.gradient({"w": ROWS[0]}) for _ in range(3)], private.steps
-    distributed.save(folder / "saved", {"rank": rank, "key": ft.random.key(3), "x": x})
+    pause = functools.partial(time.sleep, 0.05 * rank)  # so that the ranks' clocks differ
+    ft.profile(lambda: (lax.psum(1.0, AXIS), ft.debug.callback(pause)))
+    with ft.debug.nans():
+        distributed.save(folder / "saved", {"rank": rank, "key": ft.random.key(3), "x": x})
     found["loaded"] = distributed.load(folder / "saved")
     (folder / f"{rank}.pickle").write_bytes(pickle.dumps(found))
 

@@ -25,6 +25,7 @@ ERRORS = {
     "renamed": "ValueError: .*already the axis 'ranks'",
 }
 DISAGREEMENTS = {
+    "alone": "RuntimeError: psum: every rank must take part",
     "shape": r"ShapeError: psum: .*rank 0 has float64\[3, 2\] as item 1; rank 1 .*float64\[2, 3\]",
     "dtype": r"ShapeError: psum: .*rank 0 has float32\[2\]; rank 1 .*has int32\[2\]",
     "leaves": "ShapeError: all_gather: .*rank 0 has 1 leaves; rank 1 .*has 2 leaves",
