@@ -31,8 +31,14 @@ _MACHINE = llvm.Target.from_triple(_TRIPLE).create_target_machine(
 _SETTINGS = repr(
     (__version__, llvm.llvm_version_info, _TRIPLE, llvm.get_host_cpu_name(), _FEATURES.flatten())
 ).encode()
-_LINKER = llvm.create_lljit_compiler(use_jit_link=True)
+_LIBRARIES_PER_LINKER = 32
 _libraries = itertools.count()
+
+
+@functools.lru_cache(maxsize=1)
+def _linker(generation: int) -> Any:
+    """A linker keeps 9 KB for each library that it ever loaded, and dies with the last of them."""
+    return llvm.create_lljit_compiler(use_jit_link=True)
 
 
 def _compile(text: str, inlines: bool) -> bytes:
@@ -60,7 +66,8 @@ def link(module: Module, name: str) -> tuple[int, Any]:
         for symbol, address in module.addresses.items():
             library.import_symbol(symbol, address)
         library.add_current_process().export_symbol(name)
-        loaded = library.link(_LINKER, f"funtensor{next(_libraries)}")
+        number = next(_libraries)
+        loaded = library.link(_linker(number // _LIBRARIES_PER_LINKER), f"funtensor{number}")
         return loaded[name], loaded
 
 
