@@ -124,6 +124,10 @@ def _matmul(
         leads = (
             operand is a and operand.labels[0] in second and extent(second) >= tuning.SUMMED_ROWS
         )
+        # A copy is quickest if what lay side by side still does.
+        if operand is a and shared:
+            order = "".join(operand.labels[axis] for axis in memory_order(operand.value))
+            leads |= _only(order, without=units)[-1] in first
         labels = _only(shared, operand.labels) + (second + first if leads else first + second)
         return _Labelled(fusion.rearranged(operand.arranged(labels, sizes)), labels)
 
