@@ -40,9 +40,9 @@ def common_dtype(name: str, operands: Sequence[Any]) -> tuple[DType, bool]:
 def _require_fit(x: Array, dtype: DType) -> None:
     """A weak integer is what a transform makes of a Python int, so it must not wrap either.
 
-    One made inside control flow, such as a counter, does: a check keeps a loop out of vector lanes.
+    A check keeps a loop out of vector lanes, so a counter is taken to fit in 32 bits or more.
     """
-    inside = isinstance(x, Tracer) and x.owner.is_control_flow
+    inside = isinstance(x, Tracer) and x.owner.is_control_flow and dtype.itemsize >= 4
     if not inside and not np.can_cast(x.dtype, dtype):
         same = converted(converted(x, dtype), x.dtype) == x
         fits = same & (x >= 0) if dtypes.KIND[dtype] == "u" else same

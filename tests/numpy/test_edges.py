@@ -141,3 +141,13 @@ def test_joining_the_rows_of_one_array_takes_no_step_for_each(shape):
     x = noise(*shape)
     same(joins(fnp, x), joins(np, x))
     assert len(ft.make_ir(lambda x: joins(fnp, x))(x).equations) < 12
+
+
+def test_a_counter_does_not_wrap_into_a_narrow_array():
+    def least(start):
+        x = fnp.asarray(100, "int8")
+        return ft.lax.fori_loop(start, start + 2, lambda i, x: fnp.minimum(x, i), x)
+
+    assert least(50) == 50
+    with pytest.raises(OverflowError, match="the integer 300 does not fit in int8"):
+        least(300)
