@@ -52,9 +52,9 @@ class Messages:
         """False in a forked child, and once the script has finalized MPI itself."""
         return os.getpid() == self._process and not self.mpi.Is_finalized()
 
-    def psum(self, values: Sequence[NDArray]) -> list[NDArray]:
+    def psum(self, values: Sequence[NDArray], call: str, paths: Sequence[str]) -> list[NDArray]:
         results: list[Any] = [None] * len(values)
-        with self.together("psum", [_described(x.dtype, x.shape) for x in values]):
+        with self.together(call, _details(values, paths)):
             for dtype, places in _batches(values, [_summed_as(x.dtype) for x in values]):
                 mine = _packed([values[i] for i in places], dtype)
                 total = np.empty_like(mine)
@@ -62,9 +62,11 @@ class Messages:
                 _unpack(total, values, places, results)
         return results
 
-    def all_gather(self, values: Sequence[NDArray]) -> list[NDArray]:
+    def all_gather(
+        self, values: Sequence[NDArray], call: str, paths: Sequence[str]
+    ) -> list[NDArray]:
         results: list[Any] = [None] * len(values)
-        with self.together("all_gather", [_described(x.dtype, x.shape) for x in values]):
+        with self.together(call, _details(values, paths)):
             for dtype, places in _batches(values, [x.dtype for x in values]):
                 mine = _packed([values[i] for i in places], dtype)
                 every = np.empty((self.size, len(mine)), dtype)
@@ -163,9 +165,13 @@ def _line(source: Source) -> str:
     return os.path.basename(str(source))
 
 
+def _details(values: Sequence[NDArray], paths: Sequence[str]) -> list[str]:
+    return [_described(x.dtype, x.shape, path) for x, path in zip(values, paths, strict=True)]
+
+
 @functools.lru_cache(4096)
-def _described(dtype: dtypes.DType, shape: Sequence[int]) -> str:
-    return f"{dtype}{list(shape)}"
+def _described(dtype: dtypes.DType, shape: Sequence[int], path: str) -> str:
+    return f"{dtype}{list(shape)}" + (f" at {path}" if path else "")
 
 
 def _disagreement(operation: str, intents: Sequence[Intent]) -> Exception:

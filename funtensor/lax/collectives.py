@@ -4,6 +4,7 @@ Each function takes a tree, and a name or a tuple of names. After `distributed.i
 rank is one example of the axis of that name.
 """
 
+import functools
 import math
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -13,12 +14,12 @@ from funtensor.core import dtypes
 from funtensor.core.array import Array
 from funtensor.primitives.elementwise import converted
 from funtensor.transforms.boundary import flatten_arrays
-from funtensor.transforms.collectives import NamedAxis, gather_over, named_axis, sum_over
+from funtensor.transforms.collectives import NamedAxis, Paths, gather_over, named_axis, sum_over
 from funtensor.tree import Structure
 
 __all__ = ["all_gather", "axis_index", "axis_size", "pmax", "pmean", "pmin", "psum"]
 
-Reduction = Callable[[NamedAxis, list[Array]], list[Array]]
+Reduction = Callable[[NamedAxis, list[Array], str, Paths], list[Array]]
 
 
 def _axes(axis_name: Hashable) -> list[NamedAxis]:
@@ -31,19 +32,27 @@ def _leaves(x: Any, name: str) -> tuple[list[Array], Structure]:
     return flatten_arrays(x, f"the operand of {name}")
 
 
-def _reduced(values: list[Array], axis_name: Hashable, combine: Reduction) -> list[Array]:
+@functools.lru_cache(256)
+def _paths(structure: Structure) -> Paths:
+    """What ranks compare of a tree. Its static parts may print as addresses, which differ."""
+    return tuple(structure.paths())
+
+
+def _reduced(
+    values: list[Array], axis_name: Hashable, combine: Reduction, name: str, structure: Structure
+) -> list[Array]:
     # Ranks come last, when there is least to send.
     for axis in sorted(_axes(axis_name), key=lambda axis: axis.ranks is not None):
-        values = combine(axis, values)
+        values = combine(axis, values, name, _paths(structure))
     return values
 
 
 def _extreme(x: Any, axis_name: Hashable, name: str, reduce: Callable[..., Array]) -> Any:
-    def combine(axis: NamedAxis, values: list[Array]) -> list[Array]:
-        return [reduce(every, 0) for every in gather_over.over(axis, values)]
+    def combine(axis: NamedAxis, values: list[Array], call: str, paths: Paths) -> list[Array]:
+        return [reduce(every, 0) for every in gather_over.over(axis, values, call, paths)]
 
     values, structure = _leaves(x, name)
-    return structure.unflatten(_reduced(values, axis_name, combine))
+    return structure.unflatten(_reduced(values, axis_name, combine, name, structure))
 
 
 def axis_size(axis_name: Hashable) -> int:
@@ -69,7 +78,7 @@ def psum(x: Any, axis_name: Hashable) -> Any:
     """
     values, structure = _leaves(x, "psum")
     numbers = [converted(v, dtypes.int64) if v.dtype == dtypes.bool_ else v for v in values]
-    return structure.unflatten(_reduced(numbers, axis_name, sum_over.over))
+    return structure.unflatten(_reduced(numbers, axis_name, sum_over.over, "psum", structure))
 
 
 def pmean(x: Any, axis_name: Hashable) -> Any:
@@ -77,7 +86,8 @@ def pmean(x: Any, axis_name: Hashable) -> Any:
     values, structure = _leaves(x, "pmean")
     kinds = [(dtypes.inexact_of(v.dtype), v.type.weak) for v in values]
     wide = [converted(v, dtypes.accumulator_of(d), weak) for v, (d, weak) in zip(values, kinds)]
-    totals, count = _reduced(wide, axis_name, sum_over.over), axis_size(axis_name)
+    totals = _reduced(wide, axis_name, sum_over.over, "pmean", structure)
+    count = axis_size(axis_name)
     return structure.unflatten(converted(t / count, *kind) for t, kind in zip(totals, kinds))
 
 
@@ -106,5 +116,5 @@ def all_gather(x: Any, axis_name: Hashable, *, axis: int = 0, tiled: bool = Fals
     values, structure = _leaves(x, "all_gather")
     gathered = values
     for named in reversed(_axes(axis_name)):
-        gathered = gather_over.over(named, gathered)
+        gathered = gather_over.over(named, gathered, "all_gather", _paths(structure))
     return structure.unflatten(map(arranged, values, gathered))

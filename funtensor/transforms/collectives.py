@@ -25,13 +25,15 @@ from funtensor.primitives.shapes import all_mapped, moved, reduce_sum
 from funtensor.transforms.batching import Shared
 from funtensor.transforms.tape import Tape
 
+Paths = Sequence[str]  # where each value stands in the user's tree
+
 
 class Ranks(Protocol):
     """Processes that each hold one example of an axis. The results are new arrays."""
 
-    def psum(self, values: Sequence[NDArray]) -> list[NDArray]: ...
+    def psum(self, values: Sequence[NDArray], call: str, paths: Paths) -> list[NDArray]: ...
 
-    def all_gather(self, values: Sequence[NDArray]) -> list[NDArray]: ...
+    def all_gather(self, values: Sequence[NDArray], call: str, paths: Paths) -> list[NDArray]: ...
 
 
 class NamedAxis(NamedTuple):
@@ -70,17 +72,18 @@ def named_axis(name: Hashable) -> NamedAxis:
 
 
 class Collective(Builtin):
-    """`(position, *values, size, ranks) -> results`: the same linear map of each of the values.
+    """`(position, *values, size, ranks, call, paths) -> results`: one linear map of each value.
 
     It takes many at once so that ranks can send them together. It is an effect because every
-    rank must run it, in the same order, whatever that rank does with the results.
+    rank must run it, in the same order, whatever that rank does with the results. `call` names
+    what the user asked for; the ranks compare that and the `paths` before they send.
     """
 
     def __init__(self, name: str, stacks: bool, transpose: Rule) -> None:
         self.stacks = stacks  # the examples along a new first axis; otherwise it adds them
         super().__init__(
             name,
-            lambda _, *types, size, ranks: [
+            lambda _, *types, size, ranks, call, paths: [
                 t.with_shape((size, *t.shape)) if stacks else t for t in types
             ],
             self._exchange,
@@ -94,19 +97,26 @@ class Collective(Builtin):
         # An inactive example still takes part, or the others would wait for it.
         self.guard = lambda active, *operands, **params: self.bind(operands, params)
 
-    def over(self, axis: NamedAxis, values: Sequence[Array]) -> list[Array]:
-        return self.each(axis.position, values, size=axis.size, ranks=axis.ranks)
+    def over(
+        self, axis: NamedAxis, values: Sequence[Array], call: str, paths: Paths
+    ) -> list[Array]:
+        return self.each(axis.position, values, paths, size=axis.size, ranks=axis.ranks, call=call)
 
-    def each(self, position: Array, values: Sequence[Tangent], **params: Any) -> list[Any]:
+    def each(
+        self, position: Array, values: Sequence[Tangent], paths: Paths, **params: Any
+    ) -> list[Any]:
         """The results for the values that are not None."""
         given = present(values)
         operands: list[Any] = [position, *chosen(values, given)]
+        params["paths"] = tuple(chosen(paths, given))
         return merged(given, self.bind(operands, params) if True in given else ())
 
-    def _exchange(self, _: NDArray, *values: NDArray, size: int, ranks: Ranks | None) -> Any:
+    def _exchange(
+        self, _: NDArray, *values: NDArray, size: int, ranks: Ranks | None, call: str, paths: Paths
+    ) -> Any:
         if ranks is None:
             raise located(RuntimeError, "a collective cannot run for one example at a time")
-        return ranks.all_gather(values) if self.stacks else ranks.psum(values)
+        return (ranks.all_gather if self.stacks else ranks.psum)(values, call, paths)
 
     def _jvp(self, primals: Sequence[Array], tangents: Sequence[Tangent], **params: Any) -> Any:
         return self.bind(primals, params), self.each(primals[0], tangents[1:], **params)
@@ -114,7 +124,9 @@ class Collective(Builtin):
     def _split(self, tape: Tape, operands: Sequence[Array], **params: Any) -> list[Array]:
         position, *values = operands
         waiting = tuple(map(tape.owns, values))
-        now = self.each(position, rejected(values, waiting), **params)
+        paths = params.pop("paths")
+        now = self.each(position, rejected(values, waiting), rejected(paths, waiting), **params)
+        params["paths"] = tuple(chosen(paths, waiting))
         return merged(waiting, tape.record(self, [position, *chosen(values, waiting)], params), now)
 
     def _batch(self, operands: Sequence[Array], mapped: Mask, **params: Any) -> list[Any]:
@@ -128,6 +140,7 @@ class Collective(Builtin):
 
 
 def _sum_transpose(cotangents: Sequence[Tangent], position: Array, *_: Any, **params: Any) -> Any:
+    params["call"] = f"the transpose of {params['call']}"
     return [None, *sum_over.each(position, cotangents, **params)]
 
 
@@ -158,7 +171,7 @@ def in_step(name: str, choice: Array) -> Array:
 
     A rank that skipped a collective would have its next one paired with the others' last.
     """
-    (every,) = gather_over.over(rank_axes[0], [choice])
+    (every,) = gather_over.over(rank_axes[0], [choice], name, [""])
     ensure(
         reduce_min(every, axes=(0,)) == reduce_max(every, axes=(0,)),
         RuntimeError,

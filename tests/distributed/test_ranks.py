@@ -26,10 +26,14 @@ ERRORS = {
 }
 DISAGREEMENTS = {
     "alone": "RuntimeError: psum: every rank must take part",
-    "shape": r"ShapeError: psum: .*rank 0 has float64\[3, 2\] as item 1; rank 1 .*float64\[2, 3\]",
+    "shape": r"ShapeError: psum: .*rank 0 has float64\[3, 2\] at \[1\].*; rank 1 .*float64\[2, 3\]",
     "dtype": r"ShapeError: psum: .*rank 0 has float32\[2\]; rank 1 .*has int32\[2\]",
     "leaves": "ShapeError: all_gather: .*rank 0 has 1 leaves; rank 1 .*has 2 leaves",
     "operation": "RuntimeError: .*rank 0 runs psum at one_rank.py.*; rank 1 .*runs all_gather",
+    "keys": r"ShapeError: psum: .*rank 0 has float64\[\] at \['c'\].*; rank 1 .* at \['b'\]",
+    "compiled keys": r"ShapeError: psum: .*rank 0 has .* at \['c'\].*; rank 1 .* at \['b'\]",
+    "extreme": "RuntimeError: .*rank 0 runs pmin at .*; rank 1 .*runs pmax",
+    "mean": "RuntimeError: .*rank 0 runs psum at .*; rank 1 .*runs pmean",
     "line": r"RuntimeError: .*runs psum at one_rank.py:(\d+) .*runs psum at one_rank.py:(?!\1)",
     "branch": "RuntimeError: cond: the ranks go different ways",
     "turns": "RuntimeError: while_loop: the ranks go different ways",
