@@ -9,7 +9,9 @@ import funtensor.numpy as fnp
 from funtensor import tree
 from funtensor.core.array import Array, ArrayLike
 from funtensor.core.errors import ShapeError, located
+from funtensor.core.trace import Tracer
 from funtensor.numpy.arguments import widened
+from funtensor.primitives.checks import ensure
 from funtensor.transforms.derivatives import grad
 from funtensor.transforms.vmap import vmap
 from funtensor.tree_util import keystr
@@ -41,18 +43,19 @@ def norms(loss: Loss) -> Callable[..., Array]:
     return per_example
 
 
-def clipped_sum(loss: Loss, clip_norm: float, *, by_leaf: bool = False) -> Callable[..., Any]:
+def clipped_sum(loss: Loss, clip_norm: ArrayLike, *, by_leaf: bool = False) -> Callable[..., Any]:
     """The sum of the gradients, each first shrunk to a norm of at most `clip_norm`.
 
     With `by_leaf`, each leaf of each gradient is shrunk to that norm by itself. An example whose
     gradient has no finite norm contributes zero. The new function also takes `mask`, n booleans,
-    and leaves out the examples where that is false.
+    and leaves out the examples where that is false. `clip_norm` may be a traced scalar, which is
+    checked when the program runs.
 
     >>> xs = fnp.asarray([[3.0, 4.0], [0.5, 0.0], [fnp.nan, 0.0]])
     >>> clipped_sum(fnp.dot, 2.5)(fnp.zeros(2), xs).tolist()
     [2.0, 2.0]
     """
-    each, bound = grads(loss), positive("clipped_sum", "clip_norm", clip_norm)
+    each, bound = grads(loss), _checked_bound(clip_norm)
 
     def summed(params: Any, *batch: Any, mask: ArrayLike | None = None) -> Any:
         gradients = each(params, *batch)
@@ -150,6 +153,17 @@ def _own_axes(g: Array) -> tuple[int, ...]:
 
 def _squared_norms(g: Array) -> Array:
     return (g * g).sum(axis=_own_axes(g))
+
+
+def _checked_bound(clip_norm: ArrayLike) -> Array | float:
+    if not isinstance(clip_norm, Tracer):
+        return positive("clipped_sum", "clip_norm", clip_norm)
+    must = "clipped_sum: clip_norm must be"
+    if clip_norm.ndim or clip_norm.type.kind not in "iuf":
+        raise located(TypeError, f"{must} a number, not {clip_norm.type}")
+    ok = (clip_norm > 0) & fnp.isfinite(clip_norm)
+    ensure(ok, ValueError, must + " positive and finite, not {}", clip_norm)
+    return clip_norm
 
 
 def _checked_mask(mask: ArrayLike, examples: int) -> Array:

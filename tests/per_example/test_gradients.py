@@ -94,6 +94,25 @@ def test_a_bad_clip_norm_is_refused(bound):
         per_example.clipped_sum(fnp.dot, bound)
 
 
+def test_a_traced_clip_norm_is_checked_when_it_runs():
+    w, xs, traces = noise(3), noise(4, 3), []
+
+    @ft.jit
+    def f(bound):
+        traces.append(bound)
+        return per_example.clipped_sum(fnp.dot, bound)(w, xs)
+
+    for bound in (0.5, 2.0):
+        close(f(bound), per_example.clipped_sum(fnp.dot, bound)(w, xs))
+    for bound in (0.0, -1.0, np.inf, np.nan):
+        with refused(ValueError, f"clip_norm must be positive and finite, not {bound}"):
+            f(bound)
+    assert len(traces) == 1
+    for wrong in (np.ones(4), True):
+        with refused(TypeError, "clip_norm must be a number"):
+            f(wrong)
+
+
 def test_other_bad_input_is_refused():
     w, xs = noise(3), noise(4, 3)
     with refused(TypeError, "clip_norm must be a number"):
