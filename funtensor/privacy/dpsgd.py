@@ -15,6 +15,7 @@ from funtensor import tree
 from funtensor.core.array import Array
 from funtensor.core.errors import ShapeError, located
 from funtensor.core.trace import EVALUATION, current
+from funtensor.data import Dataset
 from funtensor.numpy.arguments import widened
 from funtensor.per_example.gradients import clipped_sum, positive
 from funtensor.privacy.accounting import epsilon, whole
@@ -39,6 +40,7 @@ class DPSGD:
         loss: `loss(params, *example)`, a scalar for one example.
         data: A tuple with an array, or a tree of them, for each argument of `loss` after
             `params`. Examples lie along the first axis. NumPy arrays are not copied.
+            Or a `Dataset`: `Dataset(x, y)` gives two arguments, and `Dataset(a_dict)` one.
         batch_size: The expected number of examples in a step. The actual one varies.
         clip_norm: The most that one example's gradient may count for.
         noise_multiplier: The noise's standard deviation, in clip norms. See `calibrate_noise`.
@@ -56,7 +58,7 @@ class DPSGD:
     def __init__(
         self,
         loss: Callable[..., Any],
-        data: tuple[Any, ...],
+        data: tuple[Any, ...] | Dataset,
         *,
         batch_size: int,
         clip_norm: float,
@@ -166,9 +168,11 @@ class DPSGD:
 
 def _checked_data(data: Any) -> tuple[tuple[Any, ...], int]:
     """The data as NumPy arrays, and the number of examples."""
+    if isinstance(data, Dataset):
+        data = data.arrays if isinstance(data.arrays, tuple) else (data.arrays,)
     if not isinstance(data, tuple):
-        problem = f"data must be a tuple such as (inputs, labels), not {type(data).__name__}"
-        raise located(TypeError, f"DPSGD: {problem}")
+        wanted = "a tuple such as (inputs, labels), or a Dataset"
+        raise located(TypeError, f"DPSGD: data must be {wanted}, not {type(data).__name__}")
     arrays = tree.map(np.asarray, tuple(data))
     shapes = {f"data{keystr(path)}": x.shape for path, x in tree.leaves_with_path(arrays)}
     lengths = {shape[:1] for shape in shapes.values()}

@@ -149,3 +149,11 @@ def test_a_loss_that_is_not_a_scalar_is_refused_even_with_an_empty_sample():
 def test_importing_loads_no_accountant():
     code = "import sys, funtensor as ft; ft.privacy; assert 'dp_accounting' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_dataset_gives_what_its_arrays_give():
+    xs, ys, w = noise(8, 3), noise(8), np.ones(3)
+    wanted = private((xs, ys), lambda w, x, y: w @ x * y).gradient(w)
+    close(private(ft.data.Dataset(xs, ys), lambda w, x, y: w @ x * y).gradient(w), wanted)
+    named = ft.data.Dataset({"x": xs, "y": ys})
+    close(private(named, lambda w, row: w @ row["x"] * row["y"]).gradient(w), wanted)
