@@ -186,9 +186,16 @@ def setxor1d(
     size: int | None = None,
     fill_value: Any = None,
 ) -> Array:
-    """The distinct elements that are in just one of the two."""
-    values, _, first = _distinct(concatenate([ar1, ar2], axis=None))
+    """The distinct elements that are in just one of the two.
+
+    A NaN of one is not in the other, so each gives its first, or with `assume_unique` all.
+    """
+    values, order, first = _distinct(concatenate([ar1, ar2], axis=None), not assume_unique)
     keep = first & ~(isin(values, ar1) & isin(values, ar2))
+    if values.type.kind in dtypes.INEXACT:
+        is_left = order < operand("setxor1d", ar1).size
+        for nans in (isnan(values) & is_left, isnan(values) & ~is_left):
+            keep |= nans & (cumsum(nans) == 1)
     return _padded(values, true_positions("setxor1d", keep, size), size, fill_value)
 
 

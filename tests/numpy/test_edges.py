@@ -151,3 +151,13 @@ def test_a_counter_does_not_wrap_into_a_narrow_array():
     assert least(50) == 50
     with pytest.raises(OverflowError, match="the integer 300 does not fit in int8"):
         least(300)
+
+
+@pytest.mark.parametrize("name", ["union1d", "intersect1d", "setdiff1d", "setxor1d", "isin"])
+@pytest.mark.parametrize("second", [[3, nan, 2, nan], [3, 2], [nan], []])
+def test_sets_treat_nan_as_numpy_does(name, second):
+    one, other = np.array([nan, 1, 2, nan]), np.array(second, float)
+    for options in [{}] + [{"assume_unique": True}] * (name != "union1d"):
+        for pair in ((one, other), (other, one)):
+            found, wanted = (getattr(module, name)(*pair, **options) for module in (fnp, np))
+            np.testing.assert_array_equal(np.asarray(found), wanted, strict=True)
