@@ -8,14 +8,14 @@ import numpy as np
 
 from funtensor.core.array import Array
 from funtensor.core.concrete import Concrete, literal
-from funtensor.core.dtypes import int64
+from funtensor.core.dtypes import accumulator_of, int64
 from funtensor.core.types import ArrayType, Shape
 from funtensor.export.onnx_builder import RULES, Builder, integers, translates, unsupported
 from funtensor.export.onnx_elementwise import on_numbers
 from funtensor.primitives.constants import Held
 from funtensor.primitives.contraction import terms
 from funtensor.primitives.dynamic import window_indices
-from funtensor.primitives.elementwise import like, select
+from funtensor.primitives.elementwise import converted, like, select
 from funtensor.primitives.indexing import gather, scatter
 from funtensor.primitives.rules import Dims
 from funtensor.primitives.shapes import (
@@ -109,8 +109,16 @@ def _sort(b: Builder, result: ArrayType, x: Array) -> Array:
 
 
 def _ascending(b: Builder, x: Array) -> Sequence[Array]:
-    types = [x.type, ArrayType(x.shape, int64)]
-    return b.several("TopK", types, x, integers(x.shape[-1:]), largest=0)
+    """Runtimes have TopK for wide floats and signed integers, so others are sorted as those."""
+    wide = accumulator_of(x.dtype) if x.type.kind == "f" else int64
+
+    def flipped(y: Array) -> Array:  # the upper half of uint64 wraps around to the negatives
+        return y ^ like(y, -(2**63)) if x.dtype == np.uint64 else y
+
+    keys = flipped(converted(x, wide))
+    types = [keys.type, ArrayType(x.shape, int64)]
+    values, order = b.several("TopK", types, keys, integers(x.shape[-1:]), largest=0)
+    return converted(flipped(values), x.dtype, x.type.weak), order
 
 
 @translates("contract")

@@ -174,3 +174,11 @@ def test_names_and_refusals():
     ]:
         with refused(NotImplementedError, f"no ONNX form of {name}"):
             export.to_onnx(f, noise(3, 3))
+
+
+def test_permutations_and_sorts_of_every_width():
+    agrees(lambda key: ft.random.permutation(key, 50), ft.random.key(5))
+    whole = np.array([3, -1, 0, 2**63 - 1, -(2**63), 3, 200])
+    kinds = ["bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"]
+    arrays = [whole.astype(kind) for kind in kinds] + [noise(7).astype("float16")]
+    agrees(lambda xs: [(fnp.sort(x), fnp.argsort(x)) for x in xs], arrays)
