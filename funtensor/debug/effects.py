@@ -104,6 +104,9 @@ def _fields(
         if field is None:
             found.append((text, None, "", ""))
             continue
+        if spec and "{" in spec:
+            problem = f"{template!r} has a field inside a format, which is not supported"
+            raise located(ValueError, f"{name}: {problem}. Write the width or precision itself.")
         head = field.split(".")[0].split("[")[0]
         key = int(head) if head.isdecimal() else head or automatic
         automatic += not head

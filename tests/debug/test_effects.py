@@ -74,6 +74,8 @@ def test_print_formats_when_it_runs(run, capsys):
         debug.print("already formatted", 1)
     with refused(ValueError, "no argument for field 'y'"):
         debug.print("{y}")
+    with refused(ValueError, "has a field inside a format"):
+        debug.print("{:{}}", fnp.asarray(1.0), 8)
 
 
 def test_a_failed_check_names_the_first_bad_example_and_its_line(run):
