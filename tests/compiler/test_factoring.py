@@ -109,8 +109,9 @@ def test_no_positions_no_examples_or_one(shape, run):
 
 def test_a_long_sequence_is_cheaper_to_compute():
     model = Model(length=40)
-    choices = per_example.explain(per_example.norms(model.loss), *model.arguments())
-    assert choices and all("not much larger" in choice.reason for choice in choices)
+    labels, *weights = per_example.explain(per_example.norms(model.loss), *model.arguments())
+    assert "joins it to a whole array" in labels.reason  # the softmax
+    assert weights and all("not much larger" in choice.reason for choice in weights)
 
 
 def test_a_trained_model_takes_the_quick_way():
@@ -163,3 +164,24 @@ def test_sums_that_leave_a_scan_keep_their_value(reverse, run):
         stack.append(y)
     found = run(lambda: lax.scan(step, start, rows, reverse=reverse))()
     close(found, (totals, np.array(stack)[:: -1 if reverse else 1]), atol=1e-13)
+
+
+def test_a_use_whose_cotangent_all_examples_share(run):
+    w, xs = noise(64, 64) / 8, noise(BATCH, 64)
+
+    def loss(w, x):
+        return fnp.tanh(x @ w).sum() + (x @ w).mean()
+
+    for f in (per_example.norms(loss), per_example.clipped_sum(loss, 1.0)):
+        assert [choice.factored for choice in per_example.explain(f, w, xs)] == [True]
+        assert largest_value(ft.jit(f), w, xs) < BATCH * 64 * 64
+        close(run(f)(w, xs), f(w, xs), atol=1e-12)
+
+
+def test_a_whole_array_that_is_added_is_given_as_the_reason():
+    def f(w, xs, whole):
+        gradients = per_example.grads(lambda w, x: fnp.tanh(x @ w).sum())(w, xs)
+        return ((gradients + whole) ** 2).sum((1, 2))
+
+    (choice,) = per_example.explain(f, noise(64, 64), noise(BATCH, 64), noise(BATCH, 64, 64))
+    assert choice.reason == "add joins it to a whole array that has no factors"

@@ -130,7 +130,11 @@ class Tracking(Simplifier):
         elif any(forms):
             form = self._followed(equation, operands)
         if isinstance(form, Sum) and form.weight * tuning.FACTORED_GAIN > result.size:
-            self.explain(result, [form], "it is not much larger than its factors")
+            reason = "it is not much larger than its factors"
+            is_whole = any(x.array.size >= result.size for term in form.terms for x in term)
+            if is_whole and not start and None in forms:
+                reason = f"{equation.primitive} joins it to a whole array that has no factors"
+            self.explain(result, [form], reason)
         elif form is not None:
             self.forms[result] = form
         self.explain(result, forms * (form is None), f"{equation.primitive} needs its elements")
@@ -141,6 +145,11 @@ class Tracking(Simplifier):
     ) -> Callable[..., Sum | None] | None:
         if is_candidate(equation):
             return self._scattered if equation.primitive is scatter else self._contracted
+        if equation.primitive is contract and is_large(equation.outputs[0]):
+            # A use of a weight whose cotangent is the same for all examples, as under a mean.
+            left, right, result = terms(equation.params["spec"])
+            is_plain_outer = left and right and len(result) == len(left + right) > 2
+            return self._contracted if is_plain_outer else None
         is_product = equation.primitive in (multiply, divide, scale)
         is_outer = is_product and all(self.made_by(x, broadcast) for x in operands)
         if is_outer and is_large(equation.outputs[0]):
