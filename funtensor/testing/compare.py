@@ -111,7 +111,7 @@ def assert_trees_close(
     """Assert one structure, shapes and dtypes, and `|found - wanted| <= atol + rtol * |wanted|`.
 
     By default `rtol` asks for half of the digits of each leaf's dtype. NaN equals NaN, and
-    integers and booleans must be equal.
+    integers, booleans and text must be equal.
 
     >>> assert_trees_close({"w": [1.0, 2.0]}, {"w": [1.0, 2.5]})
     Traceback (most recent call last):
@@ -124,6 +124,10 @@ def assert_trees_close(
         raise AssertionError(f"the tree is {structure}, not {expected}")
     for (path, leaf), other in zip(leaves, others):
         what = f"tree{tree.keystr(path)}"
+        if isinstance(leaf, str | bytes) or isinstance(other, str | bytes):
+            if type(leaf) is not type(other) or leaf != other:
+                raise AssertionError(f"{what} is {leaf!r}, not {other!r}")
+            continue
         ((ours, theirs),) = _pairs(leaf, other, what)
         bound: Any = 0
         if is_inexact(theirs):

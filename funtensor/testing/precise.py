@@ -75,7 +75,8 @@ def _scalar_rules(m: Any) -> dict[str, Callable[..., Any]]:
 
 
 def each(function: Callable[..., Any], *arrays: Any) -> NDArray:
-    return np.asarray(np.frompyfunc(function, len(arrays), 1)(*arrays), object)
+    with np.errstate(all="ignore"):  # comparing a NaN sets a flag, which NumPy would report
+        return np.asarray(np.frompyfunc(function, len(arrays), 1)(*arrays), object)
 
 
 class Precise(Stepping):

@@ -16,7 +16,8 @@ from funtensor.core.concrete import NDArray, as_array
 from funtensor.core.errors import located
 from funtensor.core.ir import Equation, Program, Var, prune
 from funtensor.core.staging import stage
-from funtensor.testing.functions import Function, as_arrays
+from funtensor.primitives.elementwise import converted
+from funtensor.testing.functions import Function, as_arrays, flat
 from funtensor.testing.laws import Law, Values
 from funtensor.testing.rounding import is_inexact, widened
 from funtensor.testing.strategies import Several, rounded
@@ -40,9 +41,12 @@ class Call:
     def __init__(self, f: Function, arguments: Sequence[Any], name: str) -> None:
         leaves, self.structure = flatten_arrays(tuple(arguments), f"{name}: an argument")
         self.f, self.name, self.values = f, name, [np.asarray(x) for x in leaves]
+        self.weak = [x.type.weak for x in leaves]
+        self.is_nan = False  # whether every result was NaN, when last tried
 
     def function(self, *arrays: Any) -> list[Any]:
-        result = self.f(*self.structure.unflatten(arrays))
+        given = [converted(x, x.dtype, True) if weak else x for x, weak in zip(arrays, self.weak)]
+        result = self.f(*self.structure.unflatten(given))
         return flatten_arrays(result, f"{self.name}: a result")[0]
 
     def failure(self, laws: Mapping[str, Law]) -> Failure | None:
@@ -54,6 +58,7 @@ class Call:
             raise located(
                 TypeError, f"{self.name}: {name_of(self.f)} must {needs}, or nothing is checked"
             )
+        self.is_nan = any(x.size for x in results) and bool(np.isnan(flat(results)).all())
         for name, law in laws.items():
             if error := _error(law, self.function, self.values):
                 if name == "accuracy" and not isinstance(error, AssertionError):
@@ -64,13 +69,25 @@ class Call:
     def source(self) -> str:
         """The arguments as Python."""
 
-        def text(x: NDArray) -> _Text:
+        def text(x: NDArray, weak: bool) -> _Text:
             exact = (widened(x) if is_inexact(x) else x).tolist()
             exact = re.sub(r"(inf|nan)j", r"complex(0, \1)", str(exact))
+            if weak and not x.ndim:
+                return _Text(exact)
             shape = f".reshape{x.shape}" * (x.size == 0 and x.ndim > 1)
             return _Text(f"asarray({exact}, {str(x.dtype)!r}){shape}")
 
-        return repr(self.structure.unflatten(map(text, self.values)))
+        return repr(self.structure.unflatten(map(text, self.values, self.weak)))
+
+
+def _require_a_number(calls: Sequence[Call]) -> None:
+    """NaN agrees with NaN, so a function that gives nothing else would obey every law."""
+    if calls and all(call.is_nan for call in calls):
+        raise located(
+            ValueError,
+            f"{calls[0].name}: {name_of(calls[0].f)} gives only NaN, so nothing is checked. "
+            "Give it arguments within its domain",
+        )
 
 
 def _error(law: Law, function: Function, values: Values) -> Exception | None:
@@ -149,6 +166,8 @@ def search(
             only, kind = {failure.law: laws[failure.law]}, type(failure.error)
             _shrink_example(call, lambda: type((call.failure(only) or [None])[-1]) is kind)
             failure = call.failure(only) or failure
+        else:
+            _require_a_number([call])
     if call is None or failure is None:
         return
     error, is_verdict = failure.error, isinstance(failure.error, AssertionError)
@@ -177,6 +196,7 @@ def _drawn_failure(
 ) -> tuple[Call | None, Failure | None]:
     leaves, structure = tree.flatten(tuple(inputs))
     seen: dict[Any, Failure | None] = {}
+    tried: list[Call] = []
     left = None  # evaluations, once there is a failure to shrink
 
     def called(drawn: Sequence[Any]) -> Call:
@@ -188,6 +208,7 @@ def _drawn_failure(
         key = call.structure, *[(x.dtype, x.shape, x.tobytes()) for x in call.values]
         if key not in seen and left != 0:
             seen[key] = failure = call.failure(laws)
+            tried.append(call)
             left = left and left - 1
             if failure and left is None:
                 laws, left = {failure.law: laws[failure.law]}, SHRINKS
@@ -210,5 +231,8 @@ def _drawn_failure(
             random=random.Random(seed),
         )
     except NoSuchExample:
-        return None, None
-    return called(smallest), failure_of(called(smallest))
+        pass
+    else:
+        return called(smallest), failure_of(called(smallest))
+    _require_a_number(tried)
+    return None, None

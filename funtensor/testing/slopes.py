@@ -16,6 +16,7 @@ from funtensor.testing.rounding import Jitter, arrays_of, magnitude, spread, wid
 
 AGREED = 1e-7, 1e-5  # a first or second derivative this near to the differences needs no more
 COORDINATES = 32  # tried one at a time at a kink
+FAINT = 1e-3  # an operand with a smaller share of the derivative is also moved alone
 
 
 def _parts(values: Sequence[Any]) -> NDArray:
@@ -85,8 +86,9 @@ def check_slopes(function: Function, point: Sequence[NDArray], order: int, at_ki
     wide, rng = [widened(x) for x in point], np.random.default_rng(0)
     if any(x.dtype != y.dtype for x, y in zip(point, wide)) and _accepts(function, wide):
         check_slopes(function, wide, order, at_kinks)
-        _check_narrow(function, point)
-        return
+        if _is_same_function(function, point):
+            _check_narrow(function, point)
+            return
     # Steps in proportion to each element suit log(1e-9), and plain ones suit exp(1e-9).
     plain = like(point, rng)
     sizes = [
@@ -96,6 +98,12 @@ def check_slopes(function: Function, point: Sequence[NDArray], order: int, at_ki
     with np.errstate(all="ignore"):
         lines = [_Line(function, point, direction) for direction in (plain, relative)]
         doubts = [line.check(order, at_kinks=False) for line in lines]
+        # The other operands' slopes and kinks can hide a fault in that of one.
+        for i in range(len(point)) if len(point) > 1 else ():
+            alone = _Line(function, point, [v * (j == i) for j, v in enumerate(relative)])
+            share, whole = (magnitude(line.derivatives.tangents) for line in (alone, lines[1]))
+            if at_kinks or share < FAINT * whole:
+                doubts.append(alone.check(1, at_kinks=False))
         # Kinks of opposite signs can cancel along a random direction, so move one element.
         for direction in _coordinates(point, rng) if at_kinks and any(doubts) else ():
             _Line(function, point, direction).check(1, at_kinks=True)
@@ -111,12 +119,31 @@ def _accepts(function: Function, point: Sequence[NDArray]) -> bool:
     return True
 
 
+def _is_same_function(function: Function, point: Sequence[NDArray]) -> bool:
+    """In doubles it may be another: it can draw random numbers of its dtype, or add its epsilon."""
+
+    def narrow() -> Any:
+        return function(*as_arrays(point))
+
+    found, wide = narrow(), arrays_of(function(*as_arrays([widened(x) for x in point])))
+    with np.errstate(all="ignore"):
+        wanted = [x.astype(like.dtype) for x, like in zip(wide, found)]
+    try:
+        Tolerance().check(found, wanted, "the value", again=[narrow])
+    except AssertionError:
+        return False
+    return True
+
+
 def _check_narrow(function: Function, point: Sequence[NDArray]) -> None:
     """Differences need doubles, so a narrower gradient is compared with that of the doubles."""
     pulled = gradient(function, range(len(point)))
 
     def narrow() -> Any:
-        return pulled(*as_arrays(point))
+        trace = current.get()  # a point on a kink at 0.1 is beside it once 0.1 is a double
+        return pulled(
+            *as_arrays([*map(trace.moved, point)] if isinstance(trace, Jitter) else point)
+        )
 
     wide = arrays_of(pulled(*as_arrays([widened(x) for x in point])))
     with np.errstate(all="ignore"):

@@ -8,12 +8,21 @@ import pytest
 
 import funtensor as ft
 import funtensor.numpy as fnp
-from funtensor.testing import arrays, assert_max_traces, check_grads, check_laws, positive, trees
+from funtensor.testing import (
+    arrays,
+    assert_max_traces,
+    assert_trees_equal,
+    check_grads,
+    check_laws,
+    positive,
+    trees,
+)
 from funtensor.testing.laws import laws_for
 from tests.helpers import noise, refused
 from tests.testing.planted import X, twins
 
 TWINS = twins()
+KEY = ft.random.key(0)
 
 
 @pytest.mark.parametrize("name", TWINS)
@@ -45,6 +54,9 @@ RIGHT = {
     "halves": (lambda x: fnp.tanh(x @ x), X.astype(np.float16)),
     "Python's if": (lambda x: x**2 if x > 0 else -x, 1.5),
     "a tree with integers": (lambda p: {"y": p["x"][p["i"]] ** 2}, {"x": X, "i": np.array([2, 0])}),
+    "a kink at a rounded constant": (lambda x: fnp.clip(x, 0.1, 0.7), single([0.1, 0.7])),
+    "the dtype's epsilon": (lambda x: x / (x + fnp.finfo(x.dtype).eps), single(1e-6)),
+    "noise of the dtype": (lambda x: x * ft.random.normal(KEY, (), x.dtype), single(0.5)),
     "no elements": (fnp.sin, np.zeros((0, 2))),
 }
 
@@ -53,6 +65,24 @@ RIGHT = {
 def test_a_right_derivative_passes(name):
     f, x = RIGHT[name]
     check_grads(f, [x])
+
+
+def test_a_faint_operand_is_not_hidden_by_the_others():
+    def f(x, y):
+        return fnp.sin(x) + 1e-8 * (2 * ft.stop_gradient(y) - y)
+
+    with pytest.raises(AssertionError, match="the derivative"):
+        laws_for(order=1, at_kinks=False)["derivatives"](f, [X, X])
+
+
+def test_a_python_number_stays_weakly_typed():
+    def f(x, scale):
+        assert (x * scale).dtype == x.dtype
+        return ft.stop_gradient(x) * scale
+
+    check_laws(f, single(2), 0.5, laws="vmap")
+    with pytest.raises(AssertionError, match=r"'float32'\), 0.5\)"):
+        check_grads(f, [single(2), 0.5], order=1)
 
 
 def test_the_order_is_the_highest_derivative_that_is_checked():
@@ -109,6 +139,12 @@ def test_rounding_that_jit_may_change_raises_no_alarm():
     check_laws(f, x, y, x * y, laws="jit", order=0)
 
 
+def test_text_in_a_tree_is_compared():
+    assert_trees_equal({"name": "a", "w": X}, {"name": "a", "w": X})
+    with pytest.raises(AssertionError, match="is 'a', not 'b'"):
+        assert_trees_equal({"name": "a"}, {"name": "b"})
+
+
 def test_traces_are_counted_and_eager_calls_are_not():
     f = assert_max_traces(lambda x, scale: x * scale, 2)
     f(X, 1), f(X, 2), f(X, 3)
@@ -128,6 +164,8 @@ def test_traces_are_counted_and_eager_calls_are_not():
         (TypeError, "nothing is checked", lambda: check_laws(lambda x: None, X)),
         (ValueError, "the laws are some of", lambda: check_laws(fnp.sin, X, laws=["grad"])),
         (ValueError, "the laws are some of", lambda: check_laws(fnp.sin, X, laws=[])),
+        (ValueError, "only NaN", lambda: check_grads(fnp.log, [-1.0])),
+        (ValueError, "only NaN", lambda: check_laws(lambda x: x * np.nan, arrays(), laws="finite")),
         (ValueError, "examples", lambda: check_laws(fnp.sin, X, examples=0)),
         (TypeError, "an argument", lambda: check_laws(fnp.sin, "n m")),
         (TypeError, "check_laws", lambda: check_laws(X, X)),
