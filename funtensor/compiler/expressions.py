@@ -104,7 +104,11 @@ class Index(NamedTuple):
     terms: tuple[tuple[Expr, int], ...] = ()
 
     def stride(self, axis: int) -> int:
-        return sum(step for term, step in self.terms if term.kind == "axis" and term.detail == axis)
+        total = 0
+        for term, step in self.terms:
+            if term.kind == "axis" and term.detail == axis:
+                total += step
+        return total
 
     @property
     def computed_axes(self) -> int:

@@ -1,14 +1,17 @@
 """How to run a nest on a vector unit: the order of its loops, and which one goes in lanes."""
 
+import functools
 import math
 from collections import Counter
 from collections.abc import Container
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from funtensor.compiler import tuning
-from funtensor.compiler.expressions import Expr, Index
+from funtensor.compiler.expressions import Expr
 from funtensor.compiler.steps import Nest, Store
 from funtensor.core.dtypes import bool_
+
+_SCATTERED = 2**62  # stands for the stride of an index that comes from data
 
 
 @dataclass
@@ -45,7 +48,8 @@ def plan_loops(
             most = min(model.extent(chosen), 4 * native, 64) if _is_free(nest, chosen.axis) else 1
             for lanes in (1 << k for k in range(most.bit_length())):
                 if lanes == 1 or 4 * lanes > min(native, most):
-                    plan = [replace(x, lanes=lanes) if x is chosen else x for x in loops]
+                    vector = Loop(chosen.axis, chosen.extent, chosen.by_rows, chosen.inner, lanes)
+                    plan = [vector if x is chosen else x for x in loops]
                     plans.append(sorted(plan, key=lambda loop: (loop.inner, loop.lanes > 1)))
     return min(plans, key=model.cycles)
 
@@ -100,8 +104,7 @@ class _Model:
 
     def __init__(self, nest: Nest, rows: int, native: int, movable: Container[Expr]) -> None:
         self.nest, self.rows, self.native, self.movable = nest, rows, native, movable
-        self.loads = [node for node in nest.nodes if node.kind == "load"]
-        self.accesses = list(nest.accesses())
+        self.reads, self.leaps = functools.cache(self._reads), functools.cache(self._leaps)
         self.arithmetic = Counter[int]()  # by the axes that it varies on
         for node in nest.nodes:
             self.arithmetic[node.axes] += node.cost * (node.kind != "load")
@@ -113,6 +116,24 @@ class _Model:
 
     def extent(self, loop: Loop) -> int:
         return loop.extent * (self.rows if loop.by_rows else 1)
+
+    def _reads(self, axis: int) -> Counter[tuple[int, int]]:
+        """The loads, counted by the axes that they vary on and their stride along this one."""
+        found = Counter[tuple[int, int]]()
+        for load in (node for node in self.nest.nodes if node.kind == "load"):
+            index = load.detail[1]
+            stride = abs(index.stride(axis))
+            stride = min(stride, 1) if load in self.movable else stride
+            found[load.axes, _SCATTERED if index.computed_axes >> axis & 1 else stride] += 1
+        return found
+
+    def _leaps(self, axis: int) -> int:
+        """How many accesses go down the columns of a wide array, which defeats the cache."""
+        return sum(
+            abs(index.stride(axis)) * buffer.dtype.itemsize >= tuning.LEAP_BYTES // (1 + 3 * writes)
+            for buffer, writes, index in self.nest.accesses()
+            if index and buffer.nbytes > tuning.TILE_BYTES
+        )
 
     def cycles(self, loops: list[Loop]) -> float:
         vector = max(loops, key=lambda loop: loop.lanes)
@@ -127,11 +148,13 @@ class _Model:
             turns.append(turns[-1] * -(-self.extent(loop) // loop.lanes))
 
         def times(axes: int) -> int:
-            depths = [d for d, loop in enumerate(loops, 1) if axes >> loop.axis & 1]
-            return turns[max(depths, default=0)]
+            depth = len(loops)
+            while depth and not axes >> loops[depth - 1].axis & 1:
+                depth -= 1
+            return turns[depth]
 
-        def access(index: Index, stride: int) -> float:
-            if lanes > 1 and (index.computed_axes >> axis & 1 or stride > tuning.TINY_AXIS):
+        def reading(stride: int) -> float:
+            if lanes > 1 and stride > tuning.TINY_AXIS:
                 return 1.5 * lanes
             return 0.5 * vectors * (2 * stride - 1) if stride and lanes > 1 else 0.5
 
@@ -146,16 +169,9 @@ class _Model:
         )
         for axes, cost in self.arithmetic.items():
             total += 0.5 * cost * times(axes) * (vectors if axes >> axis & 1 else 1)
-        for load in self.loads:
-            stride = abs(load.detail[1].stride(axis))
-            total += times(load.axes) * access(
-                load.detail[1], min(stride, 1) if load in self.movable else stride
-            )
-        for buffer, writes, index in self.accesses:
-            # Going down the columns of a wide array defeats the prefetcher and the cache.
-            leap = abs(index.stride(loops[-1].axis)) * buffer.dtype.itemsize if index else 0
-            if leap >= tuning.LEAP_BYTES // (1 + 3 * writes) and buffer.nbytes > tuning.TILE_BYTES:
-                total += 3 * vectors * turns[-1]
+        for (axes, stride), count in self.reads(axis).items():
+            total += count * times(axes) * reading(stride)
+        total += 3 * vectors * turns[-1] * self.leaps(loops[-1].axis)
         if accumulators:
             total = max(total, 3 * turns[-1])  # the latency of a sum
         outside = turns[sum(not loop.inner for loop in loops)]

@@ -165,14 +165,14 @@ class Code:
 
     def constant(self, value: Any, dtype: DType) -> Value:
         """A number, or the bytes of one. An integer that does not fit wraps."""
-        if dtype == POINTER:
+        name = type_name(dtype)
+        if name == "ptr":
             assert not value, "an address would tie the code to this process: use `symbol`"
             return Value(self, "null", dtype)
-        if type_name(dtype)[0] == "i":
+        if name[0] == "i":
             if isinstance(value, bytes):
                 value = int.from_bytes(value, "little")
-            bits = int(type_name(dtype)[1:])
-            return Value(self, str(int(value) % 2**bits), dtype)
+            return Value(self, str(int(value) % (1 << int(name[1:]))), dtype)
         layout = "f" if dtype == float32 else "d"
         if not isinstance(value, bytes):
             value = struct.pack(layout, value)
@@ -207,11 +207,13 @@ class Code:
         return [self.splat(x, lanes) for x in values]
 
     def binary(self, symbol: str, left: Any, right: Any) -> Value:
-        for x, other in ((left, right), (right, left)):  # keep address arithmetic short
-            neutral = type(other) is int and (symbol, other) in (("+", 0), ("*", 1))
-            if neutral and KIND.get(x.dtype, "u") != "f":
-                return x  # type: ignore[no-any-return]
-        x, y = self.matched(left, right)
+        x, y = left, right
+        if not (type(x) is type(y) is Value and x.lanes == y.lanes):
+            for x, other in ((left, right), (right, left)):  # keep address arithmetic short
+                neutral = type(other) is int and (symbol, other) in (("+", 0), ("*", 1))
+                if neutral and KIND.get(x.dtype, "u") != "f":
+                    return x  # type: ignore[no-any-return]
+            x, y = self.matched(left, right)
         opcode = _ARITHMETIC[symbol]["fi".find(KIND.get(x.dtype, "u"))]
         return self.pure(f"{opcode} {x}, {y.name}", x, bool_ if "cmp" in opcode else None)
 
