@@ -10,7 +10,7 @@ from funtensor.core.concrete import NDArray
 from funtensor.testing.compare import Tolerance
 from funtensor.testing.differences import Estimate
 from funtensor.testing.functions import Function, flat, like, restricted
-from funtensor.testing.rounding import epsilon, magnitude, spread, widened
+from funtensor.testing.rounding import epsilon, growing_spreads, magnitude, widened
 from funtensor.transforms.derivatives import jvp, vjp
 
 Compute: TypeAlias = Callable[[], Any]
@@ -130,7 +130,9 @@ class Derivatives:
                 return  # IEEE's rules for infinity are not linear
             else:
                 bound = PAIRING_ULPS * max(map(epsilon, [*left, *right]), default=0) * size
-                for fixed, compute in (a, b) if abs(x - y) > bound else ():
-                    bound += np.nansum(np.abs(flat(fixed)) * flat(spread(compute)))
+                least, runs = bound, zip(growing_spreads(a[1]), growing_spreads(b[1]))
+                while abs(x - y) > bound and (errors := next(runs, None)):
+                    weighted = (np.abs(flat(w)) * flat(e) for w, e in zip((a[0], b[0]), errors))
+                    bound = least + sum(map(np.nansum, weighted))
         if not abs(x - y) <= self.tolerance.slack * bound:
             raise AssertionError(f"{what}: a random projection is {x:.9g} and {y:.9g}")

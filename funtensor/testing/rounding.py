@@ -5,7 +5,8 @@ primitive's result is moved by about its own error, several times, and the outco
 A comparison that sits on a tie then falls both ways, which excuses what depends on it.
 """
 
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import ml_dtypes
@@ -115,8 +116,8 @@ def distance(a: NDArray, b: NDArray) -> NDArray:
         return np.where(same, 0, np.where(np.isnan(gap), np.inf, gap))
 
 
-def spread(compute: Callable[[], Any]) -> list[NDArray]:
-    """For each leaf of what `compute()` gives, a bound on the rounding error of each element."""
+def growing_spreads(compute: Callable[[], Any]) -> Iterator[list[NDArray]]:
+    """`spread` as it stands after each run. It only grows, so a check that passes may stop."""
     with Stepping():
         usual = arrays_of(compute())
     bounds = [np.zeros(x.shape) for x in usual]
@@ -124,6 +125,12 @@ def spread(compute: Callable[[], Any]) -> list[NDArray]:
         with Jitter(seed):
             moved = arrays_of(compute())
         if [x.shape for x in moved] == [x.shape for x in usual]:
-            bounds = [np.maximum(most, distance(a, b)) for most, a, b in zip(bounds, usual, moved)]
-    with np.errstate(all="ignore"):
-        return [SAFETY * bound for bound in bounds]
+            with np.errstate(all="ignore"):
+                gaps = [SAFETY * distance(a, b) for a, b in zip(usual, moved)]
+            bounds = list(map(np.maximum, bounds, gaps))
+        yield bounds
+
+
+def spread(compute: Callable[[], Any]) -> list[NDArray]:
+    """For each leaf of what `compute()` gives, a bound on the rounding error of each element."""
+    return deque(growing_spreads(compute), maxlen=1)[0]
