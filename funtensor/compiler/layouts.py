@@ -47,7 +47,8 @@ def _relaid(graph: Graph, block: Block, nest: Nest) -> list[Nest]:
         and nest.contiguous_axis(x.detail[1]) not in (None, last)
         and nest.extents[last] >= tuning.SQUARE
     ]
-    if nest.transposes or not (small or crossing):
+    is_strided = any(abs(step) > 1 for x in small for _, step in x.detail[1].terms)
+    if nest.transposes or not (is_strided or crossing):
         return []
     rows = nest.extents[0], nest.extents[0]
     vector = max(
