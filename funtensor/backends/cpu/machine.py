@@ -41,18 +41,23 @@ def _linker(generation: int) -> Any:
     return llvm.create_lljit_compiler(use_jit_link=True)
 
 
+@functools.cache
+def _inliner() -> Any:
+    """Made once, since llvmlite never frees a pass manager."""
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_always_inliner_pass()
+    passes.add_sroa_pass()
+    passes.add_global_dead_code_eliminate_pass()
+    return passes
+
+
 def _compile(text: str, inlines: bool) -> bytes:
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as parsed:
         parsed.triple, parsed.data_layout = _TRIPLE, str(_MACHINE.target_data)
         parsed.verify()
         if inlines:
-            passes = llvm.create_new_module_pass_manager()
-            passes.add_always_inliner_pass()
-            passes.add_sroa_pass()
-            passes.add_global_dead_code_eliminate_pass()
-            passes.run(
-                parsed, llvm.create_pass_builder(_MACHINE, llvm.create_pipeline_tuning_options())
-            )
+            options = llvm.create_pipeline_tuning_options()
+            _inliner().run(parsed, llvm.create_pass_builder(_MACHINE, options))
         code: bytes = _MACHINE.emit_object(parsed)
         return code
 
