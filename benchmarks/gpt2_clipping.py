@@ -125,7 +125,7 @@ def torch_step(row, options):
 
 
 def measure(row, options):
-    sys.path[0] = str(EXAMPLES)  # and not this folder, whose modules would hide installed ones
+    sys.path[0] = str(EXAMPLES)  # for `import gpt2`
     step = (funtensor_step if row.startswith("funtensor") else torch_step)(row, options)
     times = []
     for _ in range(1 + options.repeats):
