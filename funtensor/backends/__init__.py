@@ -18,13 +18,19 @@ def compiled(program: Program, backend: str) -> Executable:
     Beside BACKENDS there is "as written": native, with no contraction factored.
     """
     with compiling:
-        from funtensor.compiler.passes import simplified  # only now, to keep importing quick
+        if backend == "numpy":
+            return _through_compiler(program, backend)
+        from funtensor.backends.cpu.kept import kept  # loads LLVM
 
-        simple = simplified(program, for_kernels=backend != "numpy", may_factor=backend in BACKENDS)
-        key = backend, fingerprint(simple), tuple(program.output_types)
-        return _by_fingerprint.get(key) or _by_fingerprint.put(
-            key, _compile(simple, program, backend)
-        )
+        return kept(program, backend, lambda: _through_compiler(program, backend))
+
+
+def _through_compiler(program: Program, backend: str) -> Executable:
+    from funtensor.compiler.passes import simplified  # only now, to keep importing quick
+
+    simple = simplified(program, for_kernels=backend != "numpy", may_factor=backend in BACKENDS)
+    key = backend, fingerprint(simple), tuple(program.output_types)
+    return _by_fingerprint.get(key) or _by_fingerprint.put(key, _compile(simple, program, backend))
 
 
 def _compile(simple: Program, program: Program, backend: str) -> Executable:

@@ -7,7 +7,6 @@ wrong with the folder or an entry only costs a compilation.
 import hashlib
 import os
 import tempfile
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,17 +15,22 @@ _SHELVES = 16  # each is kept within its share of the limit, so that a write lis
 _DIGEST_BYTES = 32
 
 
-def _digest(*parts: bytes) -> bytes:
+def digest(*parts: bytes) -> bytes:
     return hashlib.blake2b(b"\0".join(parts), digest_size=_DIGEST_BYTES).digest()
 
 
-def _shelf(key: bytes) -> Path | None:
-    """The private folder for an entry, or None if there is to be no cache."""
+def folder() -> str:
+    """Empty if there is to be no cache."""
     chosen = os.environ.get("FUNTENSOR_CACHE_DIR")
     if chosen is None:
         home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
         chosen = os.path.join(home, "funtensor") if os.path.isabs(home) else ""
-    if not chosen:
+    return chosen
+
+
+def _shelf(key: bytes) -> Path | None:
+    """The folder for an entry, if there is a private one."""
+    if not (chosen := folder()):
         return None
     shelf = Path(chosen, f"code-{key[0] % _SHELVES:x}")
     shelf.parent.mkdir(0o700, parents=True, exist_ok=True)
@@ -42,7 +46,7 @@ def _read(path: Path, key: bytes) -> bytes | None:
     with path.open("rb") as file:
         stored = file.read() if _is_private(os.fstat(file.fileno())) else b""
     code = stored[_DIGEST_BYTES:]
-    if stored[:_DIGEST_BYTES] != _digest(key, code):
+    if stored[:_DIGEST_BYTES] != digest(key, code):
         return None
     with suppress(OSError):
         path.touch()
@@ -52,7 +56,7 @@ def _read(path: Path, key: bytes) -> bytes | None:
 def _write(path: Path, key: bytes, code: bytes) -> None:
     handle, draft = tempfile.mkstemp(dir=path.parent)  # readable by its owner only
     with os.fdopen(handle, "wb") as file:
-        file.write(_digest(key, code) + code)
+        file.write(digest(key, code) + code)
     os.replace(draft, path)
     room = LIMIT_BYTES // _SHELVES
     entries = [(entry.stat(), entry.path) for entry in os.scandir(path.parent)]
@@ -62,16 +66,15 @@ def _write(path: Path, key: bytes, code: bytes) -> None:
             os.unlink(name)
 
 
-def cached(source: bytes, settings: bytes, compile: Callable[[], bytes]) -> bytes:
-    """What `compile()` gives, from disk if it was given before for the same source and settings."""
-    key, path = _digest(settings, source), None
+def read(key: bytes) -> bytes | None:
+    """What was written under this digest, if it is still there and whole."""
     with suppress(OSError):
         if shelf := _shelf(key):
-            path = shelf / key.hex()
-            if (code := _read(path, key)) is not None:
-                return code
-    code = compile()
-    if path is not None:
-        with suppress(OSError):
-            _write(path, key, code)
-    return code
+            return _read(shelf / key.hex(), key)
+    return None
+
+
+def write(key: bytes, contents: bytes) -> None:
+    with suppress(OSError):
+        if shelf := _shelf(key):
+            _write(shelf / key.hex(), key, contents)

@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,6 +15,8 @@ from funtensor.core.ir import Program
 from funtensor.core.types import ArrayType
 
 Attempt = Callable[..., Sequence[Concrete] | None]
+
+IMPORTED_NS = time.time_ns()  # source files that changed later may not be the code that runs
 
 # Held across a fork too, or the child could inherit LLVM, or the compiler's import, half way.
 compiling: Any = threading.RLock()

@@ -12,7 +12,8 @@ from funtensor.backends.cpu import machine
 compilations, original = [], machine._compile
 machine._compile = lambda *args: compilations.append(1) or original(*args)
 x = np.linspace(0, 1, 300 * 200).reshape(300, 200)
-f = ft.jit(ft.grad(lambda w: fnp.tanh(x @ w).sum()))
+own = ft.Primitive("own", lambda t: t, np.cos)  # so that only the generated text can be a key
+f = ft.jit(lambda w: own(ft.grad(lambda w: fnp.tanh(x @ w).sum())(w)))
 print(np.asarray(f(x[:200, :40])).tobytes().hex()[-64:], len(compilations))
 """
 
@@ -28,10 +29,13 @@ def entries(folder):
 
 
 def fetch(source=b"source", settings=b"settings", fresh=b"fresh"):
-    return disk_cache.cached(source, settings, lambda: fresh)
+    key = disk_cache.digest(settings, source)
+    if (found := disk_cache.read(key)) is None:
+        disk_cache.write(key, found := fresh)
+    return found
 
 
-def test_a_second_process_compiles_nothing_and_gets_the_same_bits(folder):
+def test_a_second_process_compiles_no_text_again_and_gets_the_same_bits(folder):
     first, second = (
         subprocess.check_output([sys.executable, "-c", PROGRAM], text=True).split() for _ in "12"
     )

@@ -17,6 +17,7 @@ def test_backends_agree(sample):
 
 
 def test_a_small_fault_in_generated_code_would_be_seen(monkeypatch):
+    monkeypatch.setenv("FUNTENSOR_CACHE_DIR", "")  # its key knows source files, not patches
     monkeypatch.setattr(subtract, "scalar", lambda b, x, y: x - y * 1.0001)
     source = "def f(x, y):\n    return [fnp.tanh(x.T - y).sum(0)]"
     with pytest.raises(AssertionError, match="native backend"):

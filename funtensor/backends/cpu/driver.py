@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, nullcontext
 
 from funtensor.backends.cpu import frame
 from funtensor.backends.cpu.addresses import Addresses, Layout
-from funtensor.backends.cpu.machine import routine
+from funtensor.backends.cpu.python_calls import call_python, handle_signals
 from funtensor.backends.cpu.registers import register_state
 from funtensor.backends.cpu.tiles import counter_at, emit_group
 from funtensor.backends.llvm.code import POINTER, Code, Module, Number, Value
@@ -26,35 +26,6 @@ from funtensor.compiler.steps import (
 from funtensor.core.dtypes import bool_, int32, int64
 
 _TURN_WORK = 30  # what a turn of a loop counts for, apart from its kernels
-
-
-@routine
-def handle_signals(module: Module, name: str) -> None:
-    """Let Python see Ctrl-C."""
-    code = Code(module)
-    with frame.holding_the_gil(code):
-        status = code.call("PyErr_CheckSignals", int32)
-    module.define(code, status == 0, name)
-
-
-@routine
-def call_python(module: Module, name: str) -> None:
-    """`call_python(frame, number, addresses)`: run one of the program's array calls."""
-    code = Code(module, POINTER, int64, int64)
-    words, *arguments = code.parameters
-    with frame.holding_the_gil(code):
-        function = frame.get(code, words, frame.CALLBACK)
-        packed = code.call("PyTuple_New", POINTER, 2)
-        with code.when(packed == 0):
-            code.call("abort", None)
-        for i, x in enumerate(arguments):
-            code.call(
-                "PyTuple_SetItem", int32, packed, i, code.call("PyLong_FromLongLong", POINTER, x)
-            )
-        result = code.call("PyObject_CallObject", POINTER, function, packed)
-        code.call("Py_DecRef", None, packed)
-        code.call("Py_DecRef", None, result)
-    module.define(code, result != 0, name)
 
 
 def _kernels(step: Step) -> Iterator[Tileable]:

@@ -1,13 +1,14 @@
 """This processor, and turning LLVM IR into code that runs on it. Importing this loads LLVM."""
 
 import functools
+import importlib
 import itertools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 
-from funtensor.backends.disk_cache import cached
+from funtensor.backends import disk_cache
 from funtensor.backends.executable import compiling
 from funtensor.backends.llvm.code import Module
 from funtensor.core.version import __version__
@@ -28,11 +29,12 @@ _MACHINE = llvm.Target.from_triple(_TRIPLE).create_target_machine(
     reloc="pic",
     codemodel="small",
 )
-_SETTINGS = repr(
+SETTINGS = repr(
     (__version__, llvm.llvm_version_info, _TRIPLE, llvm.get_host_cpu_name(), _FEATURES.flatten())
 ).encode()
 _LIBRARIES_PER_LINKER = 32
 _libraries = itertools.count()
+_variants: dict[str, tuple[Any, ...]] = {}  # of routines, by symbol, as a `Recipe` lists them
 
 
 @functools.lru_cache(maxsize=1)
@@ -62,18 +64,51 @@ def _compile(text: str, inlines: bool) -> bytes:
         return code
 
 
-def link(module: Module, name: str) -> tuple[int, Any]:
-    """The address of a module's function, and an object that keeps it loaded."""
+class Recipe(NamedTuple):
+    """What another process needs in order to link the same code."""
+
+    key: str  # of the machine code, in the disk cache
+    routines: tuple[tuple[Any, ...], ...]  # that it calls: a module, a name in it, and settings
+
+
+class Library(NamedTuple):
+    """Its code stays loaded for as long as it lives."""
+
+    handle: Any
+    recipe: Recipe | None  # None if the code uses addresses other than those of routines
+
+
+def _load(code: bytes, addresses: dict[str, int], name: str, key: bytes) -> tuple[int, Library]:
+    library = llvm.JITLibraryBuilder().add_object_img(code)
+    for symbol, address in addresses.items():
+        library.import_symbol(symbol, address)
+    library.add_current_process().export_symbol(name)
+    number = next(_libraries)
+    handle = library.link(_linker(number // _LIBRARIES_PER_LINKER), f"funtensor{number}")
+    routines = tuple([_variants[symbol] for symbol in addresses if symbol in _variants])
+    recipe = Recipe(key.hex(), routines) if len(routines) == len(addresses) else None
+    return handle[name], Library(handle, recipe)
+
+
+def link(module: Module, name: str) -> tuple[int, Library]:
+    """The address of a module's function, and what keeps it loaded."""
     text = str(module)
+    key = disk_cache.digest(SETTINGS, text.encode())
     with compiling:
-        code = cached(text.encode(), _SETTINGS, lambda: _compile(text, module.inlines))
-        library = llvm.JITLibraryBuilder().add_object_img(code)
-        for symbol, address in module.addresses.items():
-            library.import_symbol(symbol, address)
-        library.add_current_process().export_symbol(name)
-        number = next(_libraries)
-        loaded = library.link(_linker(number // _LIBRARIES_PER_LINKER), f"funtensor{number}")
-        return loaded[name], loaded
+        if (code := disk_cache.read(key)) is None:
+            disk_cache.write(key, code := _compile(text, module.inlines))
+        return _load(code, module.addresses, name, key)
+
+
+def relink(recipe: Recipe, name: str) -> tuple[int, Library] | None:
+    """The same for a module that was linked before, if its code is still in the disk cache."""
+    key, module = bytes.fromhex(recipe.key), Module()
+    if (code := disk_cache.read(key)) is None:
+        return None
+    with compiling:
+        for home, function, *settings in recipe.routines:
+            getattr(importlib.import_module(home), function)(module, *settings)
+        return _load(code, module.addresses, name, key)
 
 
 def routine(write: Callable[..., None]) -> Callable[..., str]:
@@ -87,8 +122,9 @@ def routine(write: Callable[..., None]) -> Callable[..., str]:
     def compiled(*settings: Any) -> tuple[str, int]:
         name, module = "_".join(["funtensor", write.__name__, *map(str, settings)]), Module()
         write(module, name, *settings)
-        address, loaded = link(module, name)
-        loaded.detach()
+        address, library = link(module, name)
+        library.handle.detach()
+        _variants[name] = write.__module__, write.__name__, *settings
         return name, address
 
     def imported(module: Module, *settings: Any) -> str:
