@@ -55,14 +55,14 @@ def target_aarch64():
     arm = llvm.Target.from_triple(triple).create_target_machine(
         opt=1, reloc="pic", codemodel="small"
     )
-    host, compile = (machine._TRIPLE, machine._MACHINE), machine._compile
+    host, compile = (machine._TRIPLE, machine._MACHINE, machine._HASTY_MACHINE), machine._compile
 
     def both(*arguments):
-        machine._TRIPLE, machine._MACHINE = triple, arm
+        machine._TRIPLE, machine._MACHINE, machine._HASTY_MACHINE = triple, arm, arm
         try:
             assert compile(*arguments)[18] == 183, "the object file is not for aarch64"
         finally:
-            machine._TRIPLE, machine._MACHINE = host
+            machine._TRIPLE, machine._MACHINE, machine._HASTY_MACHINE = host
         return compile(*arguments)
 
     machine.IS_X86, machine.VECTOR_BYTES, machine.VECTOR_REGISTERS = False, 16, 32

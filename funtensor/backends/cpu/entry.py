@@ -13,7 +13,7 @@ import numpy as np
 
 from funtensor.backends.cpu import frame, pool
 from funtensor.backends.cpu.frame import get, put
-from funtensor.backends.cpu.machine import routine
+from funtensor.backends.cpu.machine import glue
 from funtensor.backends.llvm.code import POINTER, Code, Module, Number, Value
 from funtensor.compiler import tuning
 from funtensor.core.concrete import Concrete, NDArray, wrap
@@ -203,7 +203,7 @@ class _Entry:
         return code.load(self.outcome, POINTER)
 
 
-@routine
+@glue
 def entry(module: Module, name: str) -> None:
     function = _Entry(module)
     module.define(function.code, function.write(), name)

@@ -22,12 +22,15 @@ IS_X86 = _TRIPLE.startswith("x86_64")
 VECTOR_BYTES = 64 if _FEATURES.get("avx512vl") else 32 if _FEATURES.get("avx") else 16
 VECTOR_REGISTERS = 16 if IS_X86 and VECTOR_BYTES < 64 else 32
 
-_MACHINE = llvm.Target.from_triple(_TRIPLE).create_target_machine(
-    cpu=llvm.get_host_cpu_name(),
-    features=_FEATURES.flatten(),
-    opt=1,
-    reloc="pic",
-    codemodel="small",
+_HASTY_MACHINE, _MACHINE = (
+    llvm.Target.from_triple(_TRIPLE).create_target_machine(
+        cpu=llvm.get_host_cpu_name(),
+        features=_FEATURES.flatten(),
+        opt=level,
+        reloc="pic",
+        codemodel="small",
+    )
+    for level in (0, 1)
 )
 SETTINGS = repr(
     (__version__, llvm.llvm_version_info, _TRIPLE, llvm.get_host_cpu_name(), _FEATURES.flatten())
@@ -53,15 +56,19 @@ def _inliner() -> Any:
     return passes
 
 
-def _compile(text: str, inlines: bool) -> bytes:
+def _compile(text: str, inlines: bool, is_glue: bool) -> bytes:
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as parsed:
         parsed.triple, parsed.data_layout = _TRIPLE, str(_MACHINE.target_data)
         parsed.verify()
         if inlines:
             options = llvm.create_pipeline_tuning_options()
             _inliner().run(parsed, llvm.create_pass_builder(_MACHINE, options))
-        code: bytes = _MACHINE.emit_object(parsed)
+        code: bytes = (_HASTY_MACHINE if is_glue else _MACHINE).emit_object(parsed)
         return code
+
+
+class _Glue(Module):
+    """Code that does little but call. Optimising it would take 10 ms, to save 20 ns."""
 
 
 class Recipe(NamedTuple):
@@ -96,7 +103,7 @@ def link(module: Module, name: str) -> tuple[int, Library]:
     key = disk_cache.digest(SETTINGS, text.encode())
     with compiling:
         if (code := disk_cache.read(key)) is None:
-            disk_cache.write(key, code := _compile(text, module.inlines))
+            disk_cache.write(key, code := _compile(text, module.inlines, type(module) is _Glue))
         return _load(code, module.addresses, name, key)
 
 
@@ -111,7 +118,7 @@ def relink(recipe: Recipe, name: str) -> tuple[int, Library] | None:
         return _load(code, module.addresses, name, key)
 
 
-def routine(write: Callable[..., None]) -> Callable[..., str]:
+def routine(write: Callable[..., None], kind: type[Module] = Module) -> Callable[..., str]:
     """Make `write(module, name, *settings)` a function that all programs share.
 
     The result takes `(module, *settings)` and returns the name to call in that module. Each
@@ -120,7 +127,7 @@ def routine(write: Callable[..., None]) -> Callable[..., str]:
 
     @functools.cache
     def compiled(*settings: Any) -> tuple[str, int]:
-        name, module = "_".join(["funtensor", write.__name__, *map(str, settings)]), Module()
+        name, module = "_".join(["funtensor", write.__name__, *map(str, settings)]), kind()
         write(module, name, *settings)
         address, library = link(module, name)
         library.handle.detach()
@@ -132,3 +139,6 @@ def routine(write: Callable[..., None]) -> Callable[..., str]:
         return name
 
     return imported
+
+
+glue = functools.partial(routine, kind=_Glue)

@@ -1,12 +1,12 @@
 """The routines by which a running program calls Python. Each is false if that raised."""
 
 from funtensor.backends.cpu import frame
-from funtensor.backends.cpu.machine import routine
+from funtensor.backends.cpu.machine import glue
 from funtensor.backends.llvm.code import POINTER, Code, Module
 from funtensor.core.dtypes import int32, int64
 
 
-@routine
+@glue
 def handle_signals(module: Module, name: str) -> None:
     """Let Python see Ctrl-C."""
     code = Code(module)
@@ -15,7 +15,7 @@ def handle_signals(module: Module, name: str) -> None:
     module.define(code, status == 0, name)
 
 
-@routine
+@glue
 def call_python(module: Module, name: str) -> None:
     """`call_python(frame, number, addresses)`: run one of the program's array calls."""
     code = Code(module, POINTER, int64, int64)

@@ -8,7 +8,7 @@ import ctypes
 import os
 from collections.abc import Sequence
 
-from funtensor.backends.cpu.machine import IS_X86, routine
+from funtensor.backends.cpu.machine import IS_X86, glue
 from funtensor.backends.llvm.code import POINTER, Code, Module, Number, Value
 from funtensor.core.dtypes import bool_, int32, int64
 
@@ -127,7 +127,7 @@ def _write_worker(module: Module, work: str) -> str:
     return module.define(code)
 
 
-@routine
+@glue
 def parallel(module: Module, name: str) -> None:
     """`parallel(function, frame, tasks)` calls `function(frame, task, thread)` for each task."""
     work = _write_work(module)
