@@ -50,7 +50,7 @@ class Loaded(Executable):
             interface.arena_bytes,
             interface.is_long,
             _dispatcher(list(map(_array_call, interface.array_calls))),
-            keep=library.handle,
+            keep=library,
         )
 
     def overwriting(

@@ -78,11 +78,15 @@ class Recipe(NamedTuple):
     routines: tuple[tuple[Any, ...], ...]  # that it calls: a module, a name in it, and settings
 
 
-class Library(NamedTuple):
-    """Its code stays loaded for as long as it lives."""
+class Library:
+    """Its code stays loaded for as long as it lives, or for ever once it is detached."""
 
-    handle: Any
-    recipe: Recipe | None  # None if the code uses addresses other than those of routines
+    def __init__(self, handle: Any, recipe: Recipe | None) -> None:
+        self.recipe = recipe  # None if the code uses addresses other than those of routines
+        self._handle = handle
+
+    def detach(self) -> None:
+        self._handle.detach()
 
 
 def _load(code: bytes, addresses: dict[str, int], name: str, key: bytes) -> tuple[int, Library]:
@@ -130,7 +134,7 @@ def routine(write: Callable[..., None], kind: type[Module] = Module) -> Callable
         name, module = "_".join(["funtensor", write.__name__, *map(str, settings)]), kind()
         write(module, name, *settings)
         address, library = link(module, name)
-        library.handle.detach()
+        library.detach()
         _variants[name] = write.__module__, write.__name__, *settings
         return name, address
 
