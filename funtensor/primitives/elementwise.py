@@ -237,7 +237,7 @@ def converted(x: Array, dtype: DType, weak: bool = False) -> Array:
     return convert(x, dtype=dtype, weak=weak)
 
 
-stop_gradient = Elementwise("stop_gradient", np.asarray, ANY, scalar=lambda b, x: x, cost=0)
+stop_gradient = Elementwise("stop_gradient", lambda x: x, ANY, scalar=lambda b, x: x, cost=0)
 
 
 def masked(condition: Array, x: Array) -> Array:

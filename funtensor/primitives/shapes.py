@@ -36,10 +36,12 @@ def _broadcast_plan(x: ArrayType, shape: Shape, axes: Dims) -> Rule:
         if x.shape[k] != 1:
             aligned[axis] = x.shape[k]
             strides[axis] = math.prod(x.shape[k + 1 :]) * x.dtype.itemsize
+    ndarray, scalar, dtype = np.ndarray, x.dtype.type, x.dtype
 
     def run(value: NDArray) -> NDArray:
-        if value.flags.c_contiguous:  # a fifth of the cost of np.broadcast_to
-            return np.ndarray(shape, x.dtype, value, 0, strides)
+        # A fifth of the cost of np.broadcast_to, which a GPU's array needs.
+        if (type(value) is ndarray or type(value) is scalar) and value.flags.c_contiguous:
+            return ndarray(shape, dtype, value, 0, strides)
         return np.broadcast_to(value.reshape(aligned), shape)
 
     return run

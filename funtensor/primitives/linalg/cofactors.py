@@ -3,16 +3,12 @@
 import functools
 from collections.abc import Sequence
 
-import numpy as np
-
 from funtensor.core.array import Array
-from funtensor.core.concrete import NDArray
 from funtensor.core.primitive import Builtin
 from funtensor.primitives.cumulative import cumulative, delayed
 from funtensor.primitives.elementwise import like, select
-from funtensor.primitives.linalg import unrolled
+from funtensor.primitives.linalg import kernels, unrolled
 from funtensor.primitives.linalg.decompositions import svd
-from funtensor.primitives.linalg.kernels import gufuncs, where_finite
 from funtensor.primitives.linalg.matrices import (
     adjoint,
     as_column,
@@ -50,19 +46,6 @@ def _by_minors(a: Array) -> Array:
     return unrolled.assembled(signed, a.shape)
 
 
-def _of_finite(a: NDArray) -> NDArray:
-    """det(a) inv(a)ᵀ is accurate however nearly singular a is, as the two share their errors."""
-    size = gufuncs.det(a)
-    result: NDArray = size[..., None, None] * gufuncs.inv(a).mT
-    lost = (abs(size) < np.finfo(a.dtype).tiny) | ~np.isfinite(result).all((-2, -1))
-    if lost.any():
-        u, s, vh = gufuncs.svd_s(a[lost])
-        wide = np.where(np.eye(s.shape[-1], dtype=bool), 1, s[:, None].astype(float))
-        others = gufuncs.det(u @ vh)[:, None] * np.exp(np.log(wide).sum(-1))
-        result[lost] = (u.conj() * others[:, None]) @ vh.conj()
-    return result
-
-
 def _products_of_others(x: Array) -> Array:
     last = x.ndim - 1
     before, after = (
@@ -89,7 +72,7 @@ def _cofactors_jvp(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple
 _cofactors: Builtin = stacked(
     "cofactors",
     lambda a: matrix_type("cofactors", a),
-    lambda a: where_finite(_of_finite, a)[0],
+    kernels.cofactors,
     jvp=_cofactors_jvp,
 )
 

@@ -2,6 +2,7 @@
 
 NumPy has no stacked LU or triangular solve. Large matrices go one by one to SciPy's LAPACK;
 many small ones go through each step of the algorithm together, with the stack as the last axis.
+What takes a namespace `xp` serves a GPU's arrays too.
 """
 
 import functools
@@ -41,27 +42,28 @@ def _stack_first(a: NDArray, batch: tuple[int, ...]) -> NDArray:
     return np.moveaxis(a, -1, 0).reshape(*batch, *a.shape[:-1])
 
 
-def one_by_one(function: Any, *stacks: NDArray) -> list[NDArray]:
+def one_by_one(function: Any, *stacks: NDArray, xp: Any = np) -> list[NDArray]:
     """The results of a function of single matrices, for stacks that are not empty."""
     batch = stacks[0].shape[:-2]
     if not batch:
         return list(function(*stacks))
     results = [function(*each) for each in zip(*[x.reshape(-1, *x.shape[-2:]) for x in stacks])]
-    return [np.array(each).reshape(*batch, *each[0].shape) for each in zip(*results)]
+    return [xp.array(each).reshape(*batch, *each[0].shape) for each in zip(*results)]
 
 
 def _diagonal(a: NDArray) -> NDArray:
     return a.diagonal(0, -2, -1)
 
 
-def _eliminate(a: NDArray) -> list[NDArray]:
+def eliminate(a: NDArray, xp: Any = np) -> list[NDArray]:
+    """LU factors and pivots, a column of the whole stack at a time."""
     work, steps = _stack_last(a), min(a.shape[-2:])
-    pivots = np.empty((steps, work.shape[-1]), np.int64)
+    pivots = xp.empty((steps, work.shape[-1]), np.int64)
     for k in range(steps):
         column = work[k:, k]
         sizes = abs(column.real) + abs(column.imag) if a.dtype.kind == "c" else abs(column)
         pivots[k] = k + sizes.argmax(0)
-        at = pivots[k], slice(None), np.arange(work.shape[-1])
+        at = pivots[k], slice(None), xp.arange(work.shape[-1])
         chosen = work[at]
         work[at] = work[k].T
         work[k] = chosen.T
@@ -70,7 +72,7 @@ def _eliminate(a: NDArray) -> list[NDArray]:
     return [_stack_first(work, a.shape[:-2]), _stack_first(pivots, a.shape[:-2])]
 
 
-def _flush_pivots(factors: NDArray) -> None:
+def flush_pivots(factors: NDArray) -> None:
     """Zero each pivot that is smaller than the rounding error of the terms taken from it."""
     sizes, eps = abs(_diagonal(factors)), np.finfo(factors.dtype).eps
     n = sizes.shape[-1]
@@ -89,8 +91,8 @@ def lu(a: NDArray) -> list[NDArray]:
     if not a.size:
         return [a, np.zeros((*a.shape[:-2], min(a.shape[-2:])), np.int64)]
     getrf = routine("getrf", a.dtype)
-    factors, pivots = _eliminate(a) if _together(a) else one_by_one(lambda x: getrf(x)[:2], a)
-    _flush_pivots(factors)
+    factors, pivots = eliminate(a) if _together(a) else one_by_one(lambda x: getrf(x)[:2], a)
+    flush_pivots(factors)
     return [factors, pivots.astype(np.int64, copy=False)]
 
 
@@ -159,8 +161,12 @@ def _cholesky_one(a: NDArray) -> list[NDArray]:
 
 def cholesky(a: NDArray) -> NDArray:
     large = a.size and a.shape[-1] >= _LARGE
-    factor: NDArray = one_by_one(_cholesky_one, a)[0] if large else gufuncs.cholesky_lo(a)
-    if not (finite := np.isfinite(_diagonal(factor))).all():  # OpenBLAS lets NaN pass
+    return nan_unless_finite(one_by_one(_cholesky_one, a)[0] if large else gufuncs.cholesky_lo(a))
+
+
+def nan_unless_finite(factor: NDArray) -> NDArray:
+    """Spoil, in place, each Cholesky factor that a library let NaN or infinity pass into."""
+    if not (finite := np.isfinite(_diagonal(factor))).all():
         factor[~finite.all(-1)] = np.nan
     return factor
 
@@ -183,3 +189,20 @@ def where_finite(function: Any, a: NDArray) -> list[NDArray]:
     for x in results if bad is not None else ():
         x[bad] = np.nan
     return results
+
+
+def _finite_cofactors(a: NDArray, xp: Any, linalg: Any) -> NDArray:
+    """det(a) inv(a)ᵀ is accurate however nearly singular a is, as the two share their errors."""
+    size = linalg.det(a)
+    result: NDArray = size[..., None, None] * linalg.inv(a).mT
+    lost = (abs(size) < np.finfo(a.dtype).tiny) | ~np.isfinite(result).all((-2, -1))
+    if lost.any():
+        u, s, vh = linalg.svd_s(a[lost])
+        wide = np.where(xp.eye(s.shape[-1], dtype=bool), 1, s[:, None].astype(float))
+        others = linalg.det(u @ vh)[:, None] * np.exp(np.log(wide).sum(-1))
+        result[lost] = (u.conj() * others[:, None]) @ vh.conj()
+    return result
+
+
+def cofactors(a: NDArray, xp: Any = np, linalg: Any = gufuncs) -> NDArray:
+    return where_finite(lambda x: _finite_cofactors(x, xp, linalg), a)[0]
