@@ -206,6 +206,7 @@ _TABLE = {
     "elementwise": ["stop_gradient / 1", "add scale / 2", "select / 3", "convert / 1 / dtype weak"],
     "fourier": ["fourier / 1 / axes inverse norm real_size"],
     "indexing": ["gather / 2+ / batch", "scatter / 3+ / batch combine unique"],
+    "lengths": ["length / 1 / axes"],
     "linalg.cofactors": ["cofactors / 1"],
     "linalg.decompositions": ["qr / 1 / full", "eigh eig / 1 / vectors", "svd / 1 / vectors full"],
     "linalg.matrices": ["attach / 2+ / rule"],
@@ -234,6 +235,7 @@ _TABLE = {
         "embed / 1+ / shape windows",
         "concatenate / 1+ / axis",
     ],
+    "softmax": ["softmax log_softmax log_softmax_parts / 1 / axes"],
     "special": [
         "erf erfc erfcx erf_inv ndtr ndtri log_ndtr log_ndtr_slope gammaln digamma gamma / 1",
         "polygamma gammainc gammaincc / 2",

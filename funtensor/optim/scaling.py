@@ -7,7 +7,8 @@ from funtensor import tree
 from funtensor.core import dtypes
 from funtensor.core.array import Array, ArrayLike
 from funtensor.core.errors import located
-from funtensor.numpy.arguments import doubled, inexact
+from funtensor.numpy.arguments import inexact
+from funtensor.numpy.linalg.norms import joint_norm
 from funtensor.optim import settings
 from funtensor.optim.base import (
     GradientTransformation,
@@ -99,9 +100,7 @@ def global_norm(updates: Any) -> Array:
 
 def _double_norm(leaves: list[Any]) -> Array:
     """The square of an exploding float32 gradient overflows just when clipping is needed."""
-    parts = [doubled(inexact("global_norm", leaf)) for leaf in leaves]
-    squares = [fnp.sum(fnp.real(x * fnp.conj(x))) for x in parts]
-    return fnp.sqrt(sum(squares, fnp.zeros((), dtypes.float64)))
+    return joint_norm([inexact("global_norm", leaf) for leaf in leaves])
 
 
 def clip_by_global_norm(max_norm: ArrayLike) -> GradientTransformation:

@@ -1,7 +1,9 @@
 """Reductions of `vmap(grad(loss))`, written as a user would write them."""
 
+import functools
 import math
 import numbers
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +13,9 @@ from funtensor.core.array import Array, ArrayLike
 from funtensor.core.errors import ShapeError, located
 from funtensor.core.trace import Tracer
 from funtensor.numpy.arguments import widened
+from funtensor.numpy.linalg.norms import joint_norm
 from funtensor.primitives.checks import ensure
+from funtensor.primitives.lengths import rescaling
 from funtensor.transforms.derivatives import grad
 from funtensor.transforms.vmap import vmap
 from funtensor.tree_util import keystr
@@ -38,7 +42,8 @@ def norms(loss: Loss) -> Callable[..., Array]:
     each = grads(loss)
 
     def per_example(params: Any, *batch: Any) -> Array:
-        return fnp.sqrt(sum(map(_squared_norms, _leaves(each(params, *batch)))))
+        leaves = _leaves(each(params, *batch))
+        return joint_norm(leaves, batch=1).astype(fnp.result_type(*leaves))
 
     return per_example
 
@@ -47,9 +52,9 @@ def clipped_sum(loss: Loss, clip_norm: ArrayLike, *, by_leaf: bool = False) -> C
     """The sum of the gradients, each first shrunk to a norm of at most `clip_norm`.
 
     With `by_leaf`, each leaf of each gradient is shrunk to that norm by itself. An example whose
-    gradient has no finite norm contributes zero. The new function also takes `mask`, n booleans,
-    and leaves out the examples where that is false. `clip_norm` may be a traced scalar, which is
-    checked when the program runs.
+    gradient holds a NaN or an infinity contributes zero. The new function also takes `mask`, n
+    booleans, and leaves out the examples where that is false. `clip_norm` may be a traced scalar,
+    which is checked when the program runs.
 
     >>> xs = fnp.asarray([[3.0, 4.0], [0.5, 0.0], [fnp.nan, 0.0]])
     >>> clipped_sum(fnp.dot, 2.5)(fnp.zeros(2), xs).tolist()
@@ -60,21 +65,21 @@ def clipped_sum(loss: Loss, clip_norm: ArrayLike, *, by_leaf: bool = False) -> C
     def summed(params: Any, *batch: Any, mask: ArrayLike | None = None) -> Any:
         gradients = each(params, *batch)
         wide = _leaves(gradients)
-        # Squares that underflowed must not make a norm seem smaller than it is.
-        lost = [math.prod(g.shape[1:]) * float(fnp.finfo(g.dtype).tiny) for g in wide]
-        squares = [_squared_norms(g) + least for g, least in zip(wide, lost)]
-        total = sum(squares)
-        keep = fnp.isfinite(total)
+        # A gradient whose squares overflow is first made small enough for them.
+        units = [fnp.minimum(rescaling(s), 1) for s in _clipped_squares(wide, by_leaf)]
+        scaled = [g * _by_example(unit, g) for g, unit in zip(wide, units)]
+        squares = _clipped_squares(scaled, by_leaf)
+        keep = functools.reduce(operator.and_, map(fnp.isfinite, squares))
         if mask is not None:
             keep &= _checked_mask(mask, len(keep))
 
-        def reduced(leaf: Array, g: Array, own: Array) -> Array:
-            factor = fnp.minimum(bound / fnp.sqrt(own if by_leaf else total), 1).astype(g.dtype)
-            kept, factor = (fnp.expand_dims(x, _own_axes(g)) for x in (keep, factor))
-            return fnp.where(kept, g * factor, 0).sum(axis=0).astype(leaf.dtype)
+        def reduced(leaf: Array, g: Array, own: Array, unit: Array) -> Array:
+            shrunk = g * _by_example(fnp.minimum(bound / fnp.sqrt(own), 1 / unit), g)
+            kept = fnp.where(fnp.expand_dims(keep, _own_axes(g)), shrunk, 0)
+            return kept.sum(axis=0).astype(leaf.dtype)
 
         leaves, structure = tree.flatten(gradients)
-        return structure.unflatten(map(reduced, leaves, wide, squares))
+        return structure.unflatten(map(reduced, leaves, scaled, squares, units))
 
     return summed
 
@@ -151,8 +156,16 @@ def _own_axes(g: Array) -> tuple[int, ...]:
     return tuple(range(1, g.ndim))
 
 
-def _squared_norms(g: Array) -> Array:
-    return (g * g).sum(axis=_own_axes(g))
+def _by_example(factor: Array, g: Array) -> Array:
+    return fnp.expand_dims(factor.astype(g.dtype), _own_axes(g))
+
+
+def _clipped_squares(leaves: list[Array], by_leaf: bool) -> list[Array]:
+    """For each leaf, the squared norms that it is clipped by: its own, or those of all."""
+    # Squares that underflowed must not make a norm seem smaller than it is.
+    lost = [math.prod(g.shape[1:]) * float(fnp.finfo(g.dtype).tiny) for g in leaves]
+    own = [(g * g).sum(axis=_own_axes(g)) + least for g, least in zip(leaves, lost)]
+    return own if by_leaf else [functools.reduce(operator.add, own)] * len(own)
 
 
 def _checked_bound(clip_norm: ArrayLike) -> Array | float:

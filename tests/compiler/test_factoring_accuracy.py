@@ -132,7 +132,7 @@ def test_confident_examples_and_zero_gradients_take_the_quick_way(loss):
 
 def test_cancellation_takes_the_slow_way_for_the_norm_and_for_the_sum():
     args = cancelling(two_uses, np.random.default_rng(0), 1e-4)
-    assert mended(per_example.clipped_sum(two_uses, 1.0), *args) == 2
+    assert mended(per_example.clipped_sum(two_uses, 1.0), *args) == 3  # it takes the norm twice
 
 
 @BACKENDS

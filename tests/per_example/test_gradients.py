@@ -127,3 +127,32 @@ def test_other_bad_input_is_refused():
         per_example.dots(fnp.dot)(w, w[None], xs)
     with refused(TypeError, "must be real"):
         per_example.norms(lambda w, x: abs(w @ x))(w * 1j, xs)
+
+
+@pytest.mark.parametrize("by_leaf", [False, True])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_gradient_whose_squares_overflow_is_clipped(run, by_leaf, dtype):
+    def loss(params, a, d):
+        return (a @ params["w"] * d).sum() + params["b"] @ d[0]
+
+    root = np.sqrt(np.finfo(dtype).max)
+    params = {"w": np.zeros((32, 32), dtype), "b": np.zeros(32, dtype)}
+    a, d = noise(2, 4, 2, 32, dtype=dtype)
+    f = run(per_example.clipped_sum(loss, 0.5, by_leaf=by_leaf))
+    for left, right in [(root / 8, 8), (root / 8, root / 8), (1, root * 1e6)]:
+        big_a, big_d = a.copy(), d.copy()
+        big_a[0] *= left
+        big_d[0] *= right
+        small = {"w": a[0].T @ d[0], "b": d[0, 0] / (1 if by_leaf else left)}
+        sizes = {k: np.linalg.norm(g if by_leaf else flat(small)) for k, g in small.items()}
+        rest = per_example.clipped_sum(loss, 0.5, by_leaf=by_leaf)(params, a[1:], d[1:])
+        wanted = {k: rest[k] + 0.5 * small[k] / sizes[k] for k in small}
+        close(f(params, big_a, big_d), wanted, atol=4 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_norms_whose_squares_are_out_of_range(run, dtype):
+    sizes = np.array([np.finfo(dtype).max / 8, 1, np.finfo(dtype).tiny, 0], dtype)
+    found = run(per_example.norms(fnp.dot))(np.zeros(2, dtype), np.outer(sizes, dtype([3, 4])))
+    assert found.dtype == dtype
+    close(found, 5 * sizes, rtol=1e-6)

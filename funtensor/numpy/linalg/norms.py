@@ -2,19 +2,24 @@
 
 import math
 import numbers
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from funtensor.core.array import Array, ArrayLike, Axes
+from funtensor.core.dtypes import float64, real_of
 from funtensor.core.errors import located
-from funtensor.numpy.arguments import inexact, many_axes, narrowed, one_of, widened
-from funtensor.numpy.elementwise import isfinite, isnan, sqrt, square, where
+from funtensor.numpy.arguments import doubled, inexact, many_axes, narrowed, one_of, widened
+from funtensor.numpy.elementwise import isfinite, isnan, sqrt, where
+from funtensor.numpy.joining import stack
 from funtensor.numpy.linalg.arguments import MatrixShapeError, Problem, as_matrices
 from funtensor.numpy.linalg.decompositions import svdvals
 from funtensor.numpy.linalg.systems import inv
 from funtensor.numpy.reductions import kept
 from funtensor.numpy.shapes import moveaxis
 from funtensor.primitives.elementwise import stop_gradient
-from funtensor.primitives.rules import Dims
+from funtensor.primitives.lengths import length, rescaling
+from funtensor.primitives.rules import Dims, shifted
+from funtensor.primitives.shapes import filled, spread
 
 __all__ = ["cond", "matrix_norm", "norm", "vector_norm"]
 
@@ -22,8 +27,23 @@ _MATRIX_ORDERS = (None, "fro", "f", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
 
 
 def _euclidean(x: Array, axes: Dims) -> Array:
-    squares = square(x.real) + square(x.imag) if x.type.kind == "c" else square(x)
-    return sqrt(squares.sum(axes))
+    if x.type.kind == "c":
+        x, axes = stack([x.real, x.imag]), (0, *shifted(axes))
+    return length(x, axes=tuple(sorted(axes)))
+
+
+def joint_norm(parts: Sequence[Array], batch: int = 0) -> Array:
+    """The 2-norm of several arrays together, over all but their first axes, in float64."""
+
+    def squares(xs: Iterable[Array]) -> Array:
+        terms = [(x * x.conj()).real.sum(tuple(range(batch, x.ndim))) for x in xs]
+        return sum(terms, filled(0, (), float64))
+
+    total = squares(map(doubled, parts))
+    if all(real_of(x.dtype) != float64 for x in parts):
+        return sqrt(total)
+    unit = rescaling(total)
+    return sqrt(squares(doubled(x) * spread(unit, x.shape) for x in parts)) / unit
 
 
 def _extreme(sizes: Array, axes: Dims, largest: bool) -> Array:

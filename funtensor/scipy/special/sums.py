@@ -4,6 +4,8 @@ import math
 from typing import Any
 
 from funtensor.core.array import Array, ArrayLike, Axes
+from funtensor.core.errors import located
+from funtensor.core.primitive import Builtin
 from funtensor.numpy import elementwise as ew
 from funtensor.numpy import reductions
 from funtensor.numpy.arguments import (
@@ -16,7 +18,8 @@ from funtensor.numpy.arguments import (
 from funtensor.numpy.promotion import promote
 from funtensor.numpy.reductions import kept, reduced_axes
 from funtensor.numpy.shapes import broadcast_arrays
-from funtensor.primitives.elementwise import scale, stop_gradient
+from funtensor.primitives import softmax as primitives
+from funtensor.primitives.elementwise import masked, scale, stop_gradient
 from funtensor.primitives.rules import Dims
 from funtensor.primitives.shapes import reduce_sum, unreduced
 
@@ -30,10 +33,13 @@ def _peak(x: Array, axes: Dims) -> Array:
     return reductions.max(stop_gradient(x), axes, initial=None if x.size else -math.inf)
 
 
-def _shifted(name: str, x: Array, axis: Axes, where: ArrayLike | None) -> tuple[Array, Dims]:
-    axes = reduced_axes(name, axis, x.ndim)
-    x = _masked(name, widened(x), where, -math.inf)
-    return x - unreduced(_peak(x, axes), x.shape, axes), axes
+def _normalized(op: Builtin, x: ArrayLike, axis: Axes, where: Any, excluded: float) -> Array:
+    x = inexact(op.name, x)
+    axes = reduced_axes(op.name, axis, x.ndim)
+    if x.type.kind == "c":
+        raise located(TypeError, f"{op.name} takes real numbers, not {x.type}")
+    logits = _masked(op.name, widened(x), where, -math.inf)
+    return narrowed(_masked(op.name, op(logits, axes=axes), where, excluded), x) if x.size else x
 
 
 def softmax(x: ArrayLike, axis: Axes = -1, where: ArrayLike | None = None) -> Array:
@@ -41,19 +47,18 @@ def softmax(x: ArrayLike, axis: Axes = -1, where: ArrayLike | None = None) -> Ar
 
     A row that holds +inf, or only -inf, has no answer and gives NaN.
     """
-    x = inexact("softmax", x)
-    shifted, axes = _shifted("softmax", x, axis, where)
-    weights = ew.exp(shifted)
-    result = weights / unreduced(reduce_sum(weights, axes=axes), x.shape, axes)
-    return narrowed(_masked("softmax", result, where, 0), x)
+    return _normalized(primitives.softmax, x, axis, where, 0)
 
 
 def log_softmax(x: ArrayLike, axis: Axes = -1, where: ArrayLike | None = None) -> Array:
     """The logarithm of `softmax`, without its underflow. What `where` excludes gives -inf."""
-    x = inexact("log_softmax", x)
-    shifted, axes = _shifted("log_softmax", x, axis, where)
-    result = shifted - unreduced(ew.log(reduce_sum(ew.exp(shifted), axes=axes)), x.shape, axes)
-    return narrowed(_masked("log_softmax", result, where, -math.inf), x)
+    return _normalized(primitives.log_softmax, x, axis, where, -math.inf)
+
+
+def _rounded_away(terms: Array, total: Array, axes: Dims) -> Array:
+    """What log(total) lacks because small terms were added to the peak's, which is 1."""
+    rest = reduce_sum(masked(terms < 1, terms), axes=axes)
+    return masked((total >= 1) & (total < 2), (rest - (total - 1)) / total)
 
 
 def logsumexp(
@@ -80,6 +85,9 @@ def logsumexp(
     if isinstance(b, Array):
         terms = scale(widened(b), terms)  # a weight of zero removes even an infinite term
     total = reduce_sum(terms, axes=axes)
-    results = [ew.log(abs(total)) + peak, ew.sign(total)] if return_sign else [ew.log(total) + peak]
+    logarithm = ew.log(abs(total) if return_sign else total)
+    if b is None and x.type.kind == "f":
+        logarithm += _rounded_away(stop_gradient(terms), stop_gradient(total), axes)
+    results = [logarithm + peak, ew.sign(total)] if return_sign else [logarithm + peak]
     results = [kept(narrowed(v, model), x.shape, axes, keepdims) for v in results]
     return tuple(results) if return_sign else results[0]
