@@ -23,6 +23,7 @@ from funtensor.primitives.constants import with_constants
 from funtensor.primitives.control import HigherOrder, call
 from funtensor.primitives.elementwise import Elementwise, like
 from funtensor.primitives.indexing import scatter
+from funtensor.primitives.lengths import length
 from funtensor.primitives.slicing import take_slice, whole
 
 # (simplifier, *operands, **params) -> the result or results, or None to leave the equation be
@@ -131,6 +132,13 @@ def _number(x: Array) -> Any:
 @rewrites(call)
 def _inline(simplifier: Simplifier, *operands: Array, body: Program, backend: str) -> Any:
     return body(*operands)
+
+
+@rewrites(length)
+def _as_sums(simplifier: Simplifier, x: Array, axes: Any) -> Any:
+    """For every backend, so that factoring sees them."""
+    assert length.expand is not None
+    return length.expand(x, axes=axes)
 
 
 @rewrites(elementwise.stop_gradient)
