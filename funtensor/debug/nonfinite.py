@@ -20,7 +20,7 @@ from funtensor.core.concrete import NDArray, quiet
 from funtensor.core.errors import Source, located, user_source
 from funtensor.core.ir import Program
 from funtensor.core.masks import cut
-from funtensor.core.primitive import Params, Primitive
+from funtensor.core.primitive import Builtin, Params, Primitive, Rule
 from funtensor.core.trace import EVALUATION, Trace, current
 from funtensor.primitives import control
 from funtensor.primitives.checks import check
@@ -28,6 +28,10 @@ from funtensor.primitives.constants import constant
 from funtensor.primitives.elementwise import Elementwise, select
 from funtensor.primitives.shapes import reshaped
 from funtensor.primitives.slicing import concatenate, sliced
+
+# Each result of these comes from only some of an operand's elements, and any numbers will do.
+_COMBINING = {"sum", "prod", "length", "contract", "cumulative", "scatter", "embed", "fold"}
+_COMBINING |= {"fourier", "softmax", "log_softmax"}
 
 
 class _Cause(NamedTuple):
@@ -77,7 +81,7 @@ class _Watch(Trace):
         found = EVALUATION.apply(primitive, operands, params)
         for result in found if primitive.multiple_results else [found]:
             if result.type.kind in dtypes.INEXACT and primitive is not constant:
-                self.follow(primitive, [x._value for x in operands], result._value)
+                self.follow(primitive, operands, params, result._value)
             elif result.type.kind == "b":
                 self.compared([x._value for x in operands])
         return found
@@ -122,13 +126,19 @@ class _Watch(Trace):
         for carrier in filter(None, map(self.carriers.get, map(id, operands))):
             carrier.used |= carrier.cause.source == user_source()
 
-    def follow(self, primitive: Primitive, operands: Sequence[NDArray], result: NDArray) -> None:
+    def follow(
+        self, primitive: Primitive, arrays: Sequence[Any], params: Params, result: NDArray
+    ) -> None:
+        operands = [x._value for x in arrays]
         for x in operands:
             if id(x) in self.carriers:
                 self.carriers[id(x)].used = True
         if np.isfinite(result).all():
             return
         blamed, new = quiet().run(_blame, primitive, operands, result)
+        if blamed and isinstance(primitive, Builtin) and primitive.name in _COMBINING:
+            run = primitive.prepare([x.type for x in arrays], params)[1]
+            new = quiet().run(_made_anyway, run, operands, result)
         carriers = [self.carriers[id(x)] for x in blamed if id(x) in self.carriers]
         source = user_source()
         if carriers:
@@ -188,6 +198,16 @@ def _blame(
             new_nan, new_infinity = new_nan & ~nan, new_infinity & ~either
             blamed += [x] * bool((either & bad).any())
     return blamed, np.asarray(new_nan | new_infinity)
+
+
+def _made_anyway(run: Rule, operands: Sequence[NDArray], result: NDArray) -> NDArray:
+    """Where the result is bad even with ones in place of what could have made it so."""
+
+    def without(is_bad: Rule) -> Any:
+        return run(*[np.where(is_bad(x), np.ones((), x.dtype), x) for x in operands])
+
+    new_nan = np.isnan(result) & np.isnan(without(np.isnan))
+    return np.asarray(new_nan | np.isinf(result) & ~np.isfinite(without(lambda x: ~np.isfinite(x))))
 
 
 @contextmanager

@@ -102,3 +102,27 @@ def test_other_errors_and_effects_are_as_usual(capsys):
     assert capsys.readouterr().out == "once\n"
     with pytest.raises(TypeError, match="outermost call"):
         ft.jit(debug.nans()(root))(1.0)
+
+
+@pytest.mark.parametrize("given", [np.inf, np.nan])
+@pytest.mark.parametrize(
+    "reduce",
+    [
+        lambda x: x.sum(1),
+        lambda x: x.prod(1),
+        lambda x: x.cumsum(1),
+        lambda x: x @ np.ones(2),
+        lambda x: fnp.linalg.norm(x, axis=1),
+        lambda x: fnp.zeros(2).at[np.array([[0, 0], [1, 1]])].add(x),
+    ],
+)
+def test_a_row_from_outside_does_not_excuse_another(reduce, given):
+    assert "gave inf at index [1" in blamed(reduce, fnp.asarray([[given, 1], [1.7e308, 1.7e308]]))
+    with debug.nans():
+        kept = reduce(fnp.asarray([[given, 1], [1, 1]]))
+    assert not np.isfinite(kept).all()
+
+
+def test_a_nan_from_outside_does_not_excuse_a_new_one():
+    x = fnp.asarray([[np.nan, 1], [np.inf, -np.inf]])
+    assert "sum gave nan at index [1]" in blamed(lambda x: x.sum(1), x)
