@@ -4,7 +4,6 @@ Each function takes a tree, and a name or a tuple of names. After `distributed.i
 rank is one example of the axis of that name.
 """
 
-import functools
 import math
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -16,6 +15,7 @@ from funtensor.primitives.elementwise import converted
 from funtensor.transforms.boundary import flatten_arrays
 from funtensor.transforms.collectives import NamedAxis, Paths, gather_over, named_axis, sum_over
 from funtensor.tree import Structure
+from funtensor.tree.outlines import outline
 
 __all__ = ["all_gather", "axis_index", "axis_size", "pmax", "pmean", "pmin", "psum"]
 
@@ -32,18 +32,12 @@ def _leaves(x: Any, name: str) -> tuple[list[Array], Structure]:
     return flatten_arrays(x, f"the operand of {name}")
 
 
-@functools.lru_cache(256)
-def _paths(structure: Structure) -> Paths:
-    """What ranks compare of a tree. Its static parts may print as addresses, which differ."""
-    return tuple(structure.paths())
-
-
 def _reduced(
     values: list[Array], axis_name: Hashable, combine: Reduction, name: str, structure: Structure
 ) -> list[Array]:
     # Ranks come last, when there is least to send.
     for axis in sorted(_axes(axis_name), key=lambda axis: axis.ranks is not None):
-        values = combine(axis, values, name, _paths(structure))
+        values = combine(axis, values, name, outline(structure))
     return values
 
 
@@ -116,5 +110,5 @@ def all_gather(x: Any, axis_name: Hashable, *, axis: int = 0, tiled: bool = Fals
     values, structure = _leaves(x, "all_gather")
     gathered = values
     for named in reversed(_axes(axis_name)):
-        gathered = gather_over.over(named, gathered, "all_gather", _paths(structure))
+        gathered = gather_over.over(named, gathered, "all_gather", outline(structure))
     return structure.unflatten(map(arranged, values, gathered))

@@ -1,5 +1,6 @@
 """What each rank of test_ranks.py runs. It pickles its findings into the given folder."""
 
+import dataclasses
 import functools
 import os
 import pickle
@@ -28,6 +29,14 @@ class Counted:
     def Allreduce(self, mine, total):
         self.sizes.append(mine.nbytes)
         self.communicator.Allreduce(mine, total)
+
+
+@dataclasses.dataclass
+class Scaled:
+    x: float
+    factor: int = ft.tree.static()
+    # These are equal on every rank, though they do not print alike.
+    others: tuple = ft.tree.static(default=(lambda: 0, object(), frozenset("abcdefgh")))
 
 
 def message_sizes():
@@ -61,6 +70,9 @@ def errors(rank, folder):
         "operation": lambda: (lax.all_gather if rank else lax.psum)(1.0, AXIS),
         "keys": lambda: lax.psum({"a": 1.0, "b" if rank else "c": 2.0}, AXIS),
         "compiled keys": lambda: summed({"a": 1.0, "b" if rank else "c": 2.0}),
+        "container": lambda: summed([1.0] if rank else (1.0,)),
+        "static": lambda: lax.psum(Scaled(1.0, min(rank, 1)), AXIS),
+        "no leaf": lambda: lax.psum([1.0, () if rank else None], AXIS),
         "extreme": lambda: (lax.pmax if rank else lax.pmin)(1.0, AXIS),
         "mean": lambda: ft.jit(lambda x: (lax.pmean if rank else lax.psum)(x, AXIS))(1.0),
         "line": other_line,
@@ -100,6 +112,7 @@ def main(folder):
     found = {"size": distributed.size(), "threads": threads() if sys.platform == "linux" else None}
     found["errors"] = errors(rank, folder)  # first, to show that the job goes on after them
     x = ft.numpy.asarray(ROWS[rank])
+    assert lax.psum(Scaled(1.0, 2.0 if rank else 2), AXIS).x == distributed.size()
     found["eager"] = programs.everything(x)
     found["jit"] = ft.jit(programs.everything)(x)
     found["grad of jit"] = ft.grad(ft.jit(programs.coupled, backend="numpy"))(x)
