@@ -1,31 +1,45 @@
-"""The generated matrix product, in each way that it reads its operands."""
+"""The loops of the generated matrix product, in every way of reading operands, at their edges."""
 
-import itertools
+import ctypes
 
 import numpy as np
 import pytest
 
-import funtensor as ft
+from funtensor.backends.cpu import matmul
+from funtensor.backends.llvm.code import Module
+from tests.compiler.fenced import fenced
 
-SHAPES = [
-    (5, 7, 600),
-    (70, 130, 300),
-    (131, 203, 512),
-    (300, 67, 259),
-    (20, 20, 9000),
-    (9, 2100, 70),
+# Rows end in every kind of strip, and there are several blocks, bands and runs of terms.
+SIZES = [(m, 37, 9) for m in range(1, 15)] + [(20, 1, 1), (8, 150, 257), (265, 67, 300)]
+READINGS = [
+    ("direct", "direct"),
+    ("direct", "once"),
+    ("rows", "rows"),
+    ("terms", "once"),
+    ("rows", "columns"),
 ]
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("m, n, k", SHAPES)
-def test_small_integers_multiply_exactly_in_every_layout(m, n, k, dtype):
-    rng = np.random.default_rng([m, n, k])
-    a, b = (rng.integers(-4, 5, shape).astype(dtype) for shape in ((m, k), (k, n)))
+def placed(values, turned=False):
+    """The address and strides of a copy that ends at a fence, and the copy."""
+    memory = fenced(values.size, values.dtype, at_the_end=True)
+    copy = memory.reshape(values.shape, order="F" if turned else "C")
+    copy[...] = values
+    strides = (1, values.shape[0]) if turned else (values.shape[1], 1)
+    return (copy.ctypes.data, *strides), copy
 
-    @ft.jit
-    def products(a, a_transposed, b, b_transposed):
-        return [x @ y for x, y in itertools.product((a, a_transposed.T), (b, b_transposed.T))]
 
-    for found in products(a, a.T.copy(), b, b.T.copy()):
-        np.testing.assert_array_equal(found, a @ b, strict=True)
+@pytest.mark.parametrize(("dtype", "vectors"), [("float32", 2), ("float64", 1)])
+@pytest.mark.parametrize(("left", "right"), READINGS)
+def test_products_are_exact_and_stay_in_their_memory(dtype, vectors, left, right):
+    module, rng = Module(), np.random.default_rng(0)
+    name = matmul.blocks(module, np.dtype(dtype), vectors, left, right)
+    run = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 14)(module.addresses[name])
+    scratch = fenced(matmul.SCRATCH_BYTES, np.uint8, at_the_end=True)
+    for m, n, k in SIZES:
+        a, b, c = (rng.integers(-9, 9, shape).astype(dtype) for shape in [(m, k), (k, n), (m, n)])
+        first, second = placed(a, left == "terms"), placed(b, right == "columns")
+        for adds in (0, 1):
+            target, found = placed(c)
+            run(m, n, k, *first[0], *second[0], *target[:2], adds, scratch.ctypes.data, adds)
+            np.testing.assert_array_equal(found, a @ b + adds * c)

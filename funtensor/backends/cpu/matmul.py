@@ -1,8 +1,8 @@
 """Generated matrix multiplication, for one thread. Sizes are arguments, so shapes share the code.
 
 A tile of the result is held in registers while a strip of the left operand meets a panel of the
-right. Panels are first copied to be contiguous, a few at a time, so that one stays in the
-first-level cache while every strip of a block passes it, from the second.
+right. A panel is copied to be contiguous, so that it stays in the first-level cache while every
+strip of a block passes it, from the second.
 """
 
 from collections.abc import Sequence
@@ -13,12 +13,14 @@ from funtensor.backends.llvm.code import POINTER, Code, Module, Number, Value, t
 from funtensor.backends.llvm.transposes import transposed
 from funtensor.core.dtypes import DType, int32, int64
 
+_HEIGHT, _SHORT = 6, 4  # rows of a tile; and the fewest that keep the multipliers busy
 _DEPTH = 256  # terms in a block. Fixed, so that how rows are shared out never changes a sum.
 _BLOCK_BYTES = 1024  # of one term's rows in a block of the left operand
 _BAND_BYTES = 256  # of one term's columns in the panels that are copied together
 _PANELS_BYTES = _BAND_BYTES * _DEPTH + 16 * 64
 _STRIPS_BYTES = (_BLOCK_BYTES + 64) * (_DEPTH + 16)
 SCRATCH_BYTES = _PANELS_BYTES + _STRIPS_BYTES
+_AHEAD = 4  # terms by which fetching runs ahead of copying
 _IN_PLACE_BYTES = 16 * 1024  # an operand that spans no more is read where it is
 _COLLIDING_BYTES = 1024  # strides that are multiples of this use only a few of a cache's sets
 _CACHED_BYTES = 256 * 1024  # and this, if only a few strips will pass it
@@ -45,32 +47,46 @@ def _masked_load(code: Code, address: Value, mask: Value, dtype: DType) -> Value
 
 
 @routine
-def tile(module: Module, name: str, dtype: DType, height: int, vectors: int) -> None:
-    """Up to `height` rows by `vectors` vectors of the result."""
-    code = Code(module, *[int64] * 3, POINTER, int64, int64, POINTER, int64, POINTER, int64, int64)
-    rows, columns, depth, a, a_row, a_term, b, b_term, c, c_row, adds = code.parameters
+def tile(module: Module, name: str, dtype: DType, vectors: int) -> None:
+    """Up to _HEIGHT rows by `vectors` vectors of the result.
+
+    Unless `copy` is null, the panel is written there as it is read, in the shadow of the products.
+    """
+    code = Code(module, *[int64] * 3, POINTER, int64, int64, *[POINTER, int64] * 2, int64, POINTER)
+    rows, columns, depth, a, a_row, a_term, b, b_term, c, c_row, adds, copy = code.parameters
     lanes = _lanes(dtype)
     # Rows past the last repeat it: the same values then go to the same place.
-    numbers = [code.least(r, rows - 1) if r else 0 for r in range(height)]
+    numbers = [code.least(r, rows - 1) if r else 0 for r in range(_HEIGHT)]
     strips = [code.offset(a, a_row * r, dtype) for r in numbers]
+    zeros = [code.splat(code.constant(0, dtype), lanes)] * vectors
 
-    def term(k: Value, *sums: Value) -> list[Value]:
-        panel = code.offset(b, k * b_term, dtype)
-        right = [
-            code.load(code.offset(panel, v * lanes, dtype), dtype, lanes) for v in range(vectors)
-        ]
-        updated = []
-        for r, strip in enumerate(strips):
-            left = code.load(code.offset(strip, k * a_term, dtype), dtype)
-            updated += [code.fma(left, right[v], sums[r * vectors + v]) for v in range(vectors)]
-        return updated
+    def products(height: int, copies: bool = False) -> list[Value]:
+        def term(k: Value, *sums: Value) -> list[Value]:
+            panel = code.offset(b, k * b_term, dtype)
+            right = [
+                code.load(code.offset(panel, v * lanes, dtype), dtype, lanes)
+                for v in range(vectors)
+            ]
+            for v, x in enumerate(right if copies else ()):
+                code.store(code.offset(copy, (k * vectors + v) * lanes, dtype), x)
+            updated = []
+            for r, strip in enumerate(strips[:height]):
+                left = code.load(code.offset(strip, k * a_term, dtype), dtype)
+                updated += [code.fma(left, x, sums[r * vectors + v]) for v, x in enumerate(right)]
+            return updated
+
+        sums = list(code.each(depth, term, *zeros * height))
+        return sums + sums[-vectors:] * (_HEIGHT - height)
 
     targets = [code.offset(c, c_row * r, dtype) for r in numbers]
     for target in targets:
         code.prefetch(target, level=1)
-    sums = code.each(
-        depth, term, *[code.splat(code.constant(0, dtype), lanes)] * (height * vectors)
-    )
+    for strip in strips:  # the start of the next strip
+        code.prefetch(code.offset(strip, a_row * _HEIGHT, dtype), level=1)
+    is_plain = copy == 0
+    sums = code.either(~is_plain, lambda: products(_HEIGHT, copies=True), zeros * _HEIGHT)
+    sums = code.either(is_plain & (rows <= _SHORT), lambda: products(_SHORT), sums)
+    sums = code.either(is_plain & (rows > _SHORT), lambda: products(_HEIGHT), sums)
 
     def write(v: int, mask: Value | None) -> None:
         addresses = [code.offset(target, v * lanes, dtype) for target in targets]
@@ -127,8 +143,12 @@ def pack_rows(module: Module, name: str, dtype: DType, width: int) -> None:
                 values,
             )
 
+    def copy_whole(k: Value, panel: Value) -> None:
+        code.prefetch(code.offset(source, (k + _AHEAD) * stride + panel * width, dtype), level=1)
+        copy(k, panel)
+
     with code.when(whole > 0):
-        code.each(depth, lambda k: code.each(whole, lambda panel: copy(k, panel)))
+        code.each(depth, lambda k: code.each(whole, lambda panel: copy_whole(k, panel)))
     with code.when(whole * width < columns):
         code.each(depth, lambda k: copy(k, whole, columns - whole * width))
     module.define(code, name=name)
@@ -159,30 +179,33 @@ def pack_columns(module: Module, name: str, dtype: DType, width: int) -> None:
 
 
 @routine
-def blocks(
-    module: Module, name: str, dtype: DType, height: int, vectors: int, left: str, right: str
-) -> None:
-    """The loops around the tiles. `left` and `right` say how each operand is to be read."""
-    code = Code(module, *[int64] * 3, *[POINTER, int64, int64] * 2, POINTER, int64, int64, POINTER)
-    m, n, k, a, a_row, a_term, b, b_term, b_column, c, c_row, adds, scratch = code.parameters
-    width, size = vectors * _lanes(dtype), dtype.itemsize
+def blocks(module: Module, name: str, dtype: DType, vectors: int, left: str, right: str) -> None:
+    """The loops around the tiles. `left` and `right` say how each operand is to be read.
+
+    "direct" is where it lies. "rows", "terms" and "columns" are from a copy made beforehand, and
+    "once" is from a copy that the first strip leaves for the others.
+    """
+    code = Code(module, *[int64] * 3, *[POINTER, int64, int64] * 3, POINTER, int64)
+    m, n, k, a, a_row, a_term, b, b_term, b_column, c, c_row, adds, scratch, is_far = (
+        code.parameters
+    )
+    width, size, null = vectors * _lanes(dtype), dtype.itemsize, code.constant(0, POINTER)
     count = (m + _BLOCK_BYTES // size - 1) / (_BLOCK_BYTES // size)
-    block_rows = ((m + count - 1) / count + height - 1) / height * height  # even blocks
-    band = max(_BAND_BYTES // size, width)
-    multiply = tile(module, dtype, height, vectors)
+    block_rows = ((m + count - 1) / count + _HEIGHT - 1) / _HEIGHT * _HEIGHT  # even blocks
+    band, by_bands = max(_BAND_BYTES // size, width), right in ("rows", "columns")
+    multiply = tile(module, dtype, vectors)
     pack = (pack_columns if right == "columns" else pack_rows)(module, dtype, width)
 
     def block(first_term: Value, first_row: Value) -> None:
         depth, rows = code.least(k - first_term, _DEPTH), code.least(m - first_row, block_rows)
         strips = code.offset(a, first_row * a_row + first_term * a_term, dtype)
-        share = _DEPTH * width // band * height / rows + 1
-        spacing: Number = a_row * height
+        pieces = code.matched(_DEPTH if right == "columns" else depth)[0] / (band // width)
+        share = pieces * _HEIGHT / rows + 1  # of what a panel fetches, for each strip
         term_stride: Number = a_term
         row_stride: Number = a_row
         if left == "rows":
             source, strips = strips, code.offset(scratch, _PANELS_BYTES)
             row_stride = _DEPTH + 64 // size
-            spacing = row_stride * height
 
             def copy(i: Value) -> None:
                 ends = (
@@ -194,40 +217,57 @@ def blocks(
             code.each(rows, copy)
         elif left == "terms":
             source, strips = strips, code.offset(scratch, _PANELS_BYTES)
-            code.call(pack_rows(module, dtype, height), None, rows, depth, source, a_term, strips)
-            spacing, term_stride = _spacing(height, dtype), height
+            code.call(pack_rows(module, dtype, _HEIGHT), None, rows, depth, source, a_term, strips)
+            term_stride = _HEIGHT
 
         def panel(first: Value) -> None:
             source = code.offset(b, first_term * b_term + first * b_column, dtype)
-            in_place = (n - first >= width) & (right == "direct")
-            place = first % (width if right == "direct" else band)
-            with code.when(~in_place & (place == 0)):
+            in_place, place = (n - first >= width) & (not by_bands), first % band
+            slot = place / width if by_bands else code.constant(0, int64)
+            with code.when(~in_place & (slot == 0)):
                 stride = b_column if right == "columns" else b_term
                 code.call(pack, None, code.least(n - first, band), depth, source, stride, scratch)
-            copied = code.offset(scratch, place / width * _spacing(width, dtype), dtype)
-            terms = code.select(in_place, source, copied), code.select(in_place, b_term, width)
+            copied = code.offset(scratch, slot * _spacing(width, dtype), dtype)
 
-            def strip(i: Value, address: Value, fetched: Value) -> list[Value]:
+            def strip(i: Value, address: Value, fetched: Value) -> tuple[Value, list[Value]]:
+                rest = rows - i
+                height: Number = code.least(rest, _HEIGHT)
+                spacing: Number = _spacing(_HEIGHT, dtype)
+                if left != "terms":  # two short strips are quicker than a whole one and a stub
+                    height = code.select((rest > _HEIGHT) & (rest <= 2 * _SHORT), _SHORT, height)
+                    spacing = height * row_stride
+                direct = in_place & (i == 0) if right == "once" else in_place
+                terms = code.select(direct, source, copied), code.select(direct, b_term, width)
                 target = code.offset(c, (first_row + i) * c_row + first, dtype)
-                operands = address, row_stride, term_stride, *terms, target, c_row
-                code.call(multiply, None, rows - i, n - first, depth, *operands, adds | first_term)
+                operands = (
+                    address,
+                    row_stride,
+                    term_stride,
+                    *terms,
+                    target,
+                    c_row,
+                    adds | first_term,
+                )
+                copy = code.select(direct, copied, null) if right == "once" else null
+                code.call(multiply, None, height, n - first, depth, *operands, copy)
                 if right != "direct":
-                    code.each(fetched + share, fetch, start=fetched)
-                return [code.offset(address, spacing, dtype), fetched + share]
+                    with code.when(is_far != 0):
+                        code.each(fetched + share, fetch, start=fetched)
+                following = [i + height, code.offset(address, spacing, dtype), fetched + share]
+                return rest > height, following
 
             def fetch(piece: Value) -> None:
                 """Part of the next band, so that copying it will not wait for memory."""
-                if right == "rows":
-                    offset = piece * b_term + band
+                if right == "columns":
+                    column, part = piece / (_DEPTH // band), piece % (_DEPTH // band)
+                    offset = (column + band) * b_column + part * band
                 else:
-                    offset = (piece / (_DEPTH // band) + band) * b_column + piece % (
-                        _DEPTH // band
-                    ) * band
+                    offset = piece * b_term + band
                 start = code.offset(source, offset - place * b_column, dtype)
                 for line in range(0, _BAND_BYTES, 64):
                     code.prefetch(code.offset(start, line), level=2)
 
-            code.each(rows, strip, strips, place / width * (_DEPTH * width // band), step=height)
+            code.do_while(strip, code.constant(0, int64), strips, place / width * pieces)
 
         code.each(n, panel, step=width)
 
@@ -250,12 +290,10 @@ def emit_matmul(
     (m, n, k), (out, left, right), lanes = typical, operands, _lanes(dtype)
     widths = (1, 2) if VECTOR_REGISTERS == 16 else (1, 2, 4)
 
-    def cycles(shape: tuple[int, int]) -> float:
-        height, vectors = shape  # two multiply-adds or two loads a cycle, at a latency of four
-        per_term = max(height * vectors / 2, (height + vectors) / 2, 4) + 0.4
-        return -(-m // height) * -(-n // (vectors * lanes)) * per_term
+    def cycles(vectors: int) -> float:  # two multiply-adds a cycle, at a latency of four
+        return -(-n // (vectors * lanes)) * (max(_HEIGHT * vectors / 2, 4) + 0.4)
 
-    height, vectors = min(((h, v) for v in widths for h in (6, 4)), key=cycles)
+    vectors = min(widths, key=cycles)
     depth = min(k, _DEPTH) * dtype.itemsize
     by_terms, panels = left.column_stride != 1, n // (vectors * lanes)
     leap = abs(left.column_stride if by_terms else left.row_stride) * dtype.itemsize
@@ -267,11 +305,15 @@ def emit_matmul(
         reading = "rows" if collides and leap > depth and panels >= 12 and m > 64 else "direct"
     # A copy is repaid by the strips that pass it, and hardly needed for an operand in cache.
     span = abs(right.row_stride) * depth
-    in_place = (
-        span <= _IN_PLACE_BYTES or m <= 2 * height or (m <= 6 * height and span <= _CACHED_BYTES)
+    if right.column_stride != 1:
+        how = "columns"
+    elif span <= _IN_PLACE_BYTES or m <= (3 if span <= _CACHED_BYTES else 2) * _HEIGHT:
+        how = "direct"
+    else:  # with few strips to hide the wait, far-flung rows are best read several lines at a time
+        how = "rows" if m <= 8 * _HEIGHT and span > 8 * _CACHED_BYTES else "once"
+    name, is_far = (
+        blocks(code.module, dtype, vectors, reading, how),
+        n * k * dtype.itemsize > _CACHED_BYTES,
     )
-    how = "columns" if right.column_stride != 1 else "direct" if in_place else "rows"
-    name = blocks(code.module, dtype, height, vectors, reading, how)
-    code.call(
-        name, None, *sizes, *left, *right, out.address, out.row_stride, int(accumulates), scratch
-    )
+    target = out.address, out.row_stride, int(accumulates)
+    code.call(name, None, *sizes, *left, *right, *target, scratch, int(is_far))
