@@ -153,7 +153,10 @@ def _scatter_plan(
 
     def run(value: NDArray, updates: NDArray, *indices: NDArray) -> NDArray:
         # NumPy visits the indices in memory order, and the last in row-major order must win.
-        subscript = (*_batch_positions(types[0], batch), *[i.copy() for i in indices])
+        subscript = (
+            *_batch_positions(types[0], batch),
+            *[np.asarray(i, order="C") for i in indices],
+        )
         updates = np.asarray(updates, dtype, order="C")
         try:
             return apply(value, subscript, updates)
