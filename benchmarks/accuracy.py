@@ -72,6 +72,12 @@ def log_beta(a, b):
         return mp.loggamma(a) + mp.loggamma(b) - mp.loggamma(a + b)
 
 
+def bessel(order, scaled, x):
+    if scaled and abs(x) > 1e30:
+        return mp.sign(x) ** order / mp.sqrt(2 * mp.pi * abs(x))
+    return mp.besseli(order, x) * mp.exp(-abs(x)) if scaled else mp.besseli(order, tame(x))
+
+
 def like_in_size(generator, x):
     return x * generator.normal(size=x.size) * 10 ** generator.normal(0, 2, x.size)
 
@@ -140,6 +146,15 @@ SPECIAL = {
     "polygamma(1, x), x > 0": Case(
         functools.partial(special.polygamma, 1), functools.partial(mp.polygamma, 1), 0
     ),
+    **{
+        f"i{order}{suffix}": Case(
+            getattr(special, f"i{order}{suffix}"),
+            functools.partial(bessel, order, bool(suffix)),
+            near=(8, 10, 21, 91.9, 713.9),
+        )
+        for order in (0, 1)
+        for suffix in ("", "e")
+    },
     "betaln": Case(special.betaln, log_beta, 0, 1e30, second=lambda g, x: abs(like_in_size(g, x))),
 }
 CASES = ELEMENTARY | SPECIAL

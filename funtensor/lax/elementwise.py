@@ -16,6 +16,7 @@ from funtensor.numpy.arguments import rearranged
 from funtensor.numpy.promotion import align, pair, promote
 from funtensor.primitives import elementary, elementwise, special
 from funtensor.primitives.arithmetic import make_complex
+from funtensor.primitives.binary import count_ones
 from funtensor.primitives.checks import ensure
 from funtensor.primitives.elementwise import converted
 from funtensor.primitives.logic import bitcast, signed_like
@@ -172,11 +173,7 @@ def shift_right_arithmetic(x: ArrayLike, y: ArrayLike) -> Array:
 def population_count(x: ArrayLike) -> Array:
     """How many bits of each integer are set."""
     x = array_of("population_count", x)
-    counts, ones = _unsigned("population_count", x), 2 ** (8 * x.itemsize) - 1
-    for width in (1, 2, 4):  # add neighbouring fields, until each byte holds its own count
-        mask = ones // (2**width + 1)
-        counts = (counts & mask) + (counts >> width & mask)
-    return bitcast(counts * (ones // 255) >> 8 * (x.itemsize - 1), dtype=x.dtype)
+    return count_ones(_unsigned("population_count", x)).astype(x.dtype)
 
 
 def clz(x: ArrayLike) -> Array:

@@ -4,7 +4,7 @@ import math
 
 from funtensor.core import dtypes
 from funtensor.core.array import Array, ArrayLike
-from funtensor.core.dtypes import float64, int64
+from funtensor.core.dtypes import float64
 from funtensor.core.errors import ShapeError, located
 from funtensor.numpy import elementwise as ew
 from funtensor.numpy import reductions
@@ -12,18 +12,19 @@ from funtensor.numpy.arguments import inexact, integer, narrowed, no_out, operan
 from funtensor.numpy.conversion import asarray
 from funtensor.numpy.datatypes import finfo
 from funtensor.numpy.elementwise import isfinite, isnan, rint, where
-from funtensor.numpy.promotion import pair, promote
+from funtensor.numpy.promotion import align, pair, promote
 from funtensor.numpy.shapes import broadcast_arrays
+from funtensor.primitives import binary
 from funtensor.primitives.arithmetic import make_complex
+from funtensor.primitives.bessel import bessel
 from funtensor.primitives.elementwise import converted, like, stop_gradient
-from funtensor.primitives.logic import bitcast
-from funtensor.primitives.shapes import zeros
+from funtensor.primitives.shapes import filled, zeros
 from funtensor.transforms.while_loops import flat_while
 
 __all__ = ["allclose", "angle", "around", "array_equal", "array_equiv", "bitwise_count", "deg2rad"]
 __all__ += ["degrees", "divmod", "fix", "float_power", "fmax", "fmin", "frexp", "heaviside"]
 __all__ += ["isclose", "iscomplex", "isneginf", "isposinf", "isreal", "ldexp", "logaddexp2", "modf"]
-__all__ += ["gcd", "lcm", "nan_to_num", "rad2deg", "radians", "round", "sinc"]
+__all__ += ["gcd", "i0", "lcm", "nan_to_num", "rad2deg", "radians", "round", "sinc"]
 
 
 def round(a: ArrayLike, decimals: int = 0, out: None = None) -> Array:
@@ -70,8 +71,8 @@ def modf(x: ArrayLike, /, out: None = None) -> tuple[Array, Array]:
     no_out("modf", out)
     x = inexact("modf", x)
     whole = ew.trunc(x)
-    fraction = ew.fmod(where(ew.isinf(x), ew.sign(x), x), 1)
-    return fraction, whole
+    sign = stop_gradient(ew.copysign(1, x))  # which a fraction of zero takes too
+    return sign * where(ew.isinf(x), 0, sign * x - sign * whole), whole
 
 
 def float_power(x: ArrayLike, y: ArrayLike, /) -> Array:
@@ -115,6 +116,11 @@ def sinc(x: ArrayLike, /) -> Array:
     return narrowed(where(abs(t) < 1, series, ew.sin(t) / t), x)
 
 
+def i0(x: ArrayLike) -> Array:
+    """The modified Bessel function of the first kind, of order 0."""
+    return bessel(_real_floats("i0", x), order=0, count=0, scaled=False)
+
+
 def logaddexp2(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """log2(2**x1 + 2**x2), without overflow."""
     x, y = pair("logaddexp2", x1, x2, inexact=True)
@@ -142,42 +148,28 @@ def fmin(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     return where(isnan(y), x, where(isnan(x), y, ew.minimum(x, y)))
 
 
-def _power_of_two(exponent: Array) -> Array:
-    return bitcast((exponent + 1023) << 52, dtype=float64)
-
-
-def _times_power_of_two(x: Array, exponent: Array) -> Array:
-    """In two steps, since the power itself may lie outside float64."""
-    exponent = ew.clip(exponent, -2044, 2046)
-    return x * _power_of_two(exponent >> 1) * _power_of_two(exponent - (exponent >> 1))
-
-
-def _split_float(name: str, x: Array) -> tuple[Array, Array]:
+def _real_floats(name: str, x: ArrayLike) -> Array:
+    x = inexact(name, x)
     if x.type.kind == "c":
         raise located(TypeError, f"{name} takes real numbers, not {x.type}")
-    wide = converted(x, float64)
-    small = abs(wide) < 1  # scaled up, a subnormal shows its exponent
-    bits = bitcast(where(small, wide * 2.0**64, wide), dtype=int64)
-    exponent = ((bits >> 52) & 2047) - where(small, 1022 + 64, 1022)
-    exponent = where(isfinite(wide) & (wide != 0), exponent, 0)
-    return _times_power_of_two(wide, -exponent), exponent
+    return x
 
 
 def frexp(x: ArrayLike, /) -> tuple[Array, Array]:
     """m and an int32 e with x = m * 2**e, where |m| is at least 1/2 and below 1."""
-    x = inexact("frexp", x)
-    mantissa, exponent = _split_float("frexp", x)
-    return converted(mantissa, x.dtype, x.type.weak), converted(exponent, dtypes.int32)
+    x = _real_floats("frexp", x)
+    exponent = binary.exponent(x)
+    return binary.ldexp(x, -exponent), exponent
 
 
 def ldexp(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """x1 * 2**x2 for integers x2, rounded once."""
-    x, shift = inexact("ldexp", x1), operand("ldexp", x2)
+    x, shift = _real_floats("ldexp", x1), operand("ldexp", x2)
     if shift.type.kind not in dtypes.BITS:
         raise located(TypeError, f"ldexp takes integer exponents, not {shift.type}")
-    mantissa, exponent = _split_float("ldexp", x)
-    total = exponent + converted(ew.clip(shift, -4096, 4096), int64)
-    return converted(_times_power_of_two(mantissa, total), x.dtype, x.type.weak)
+    if shift.dtype != dtypes.int32:
+        shift = converted(ew.clip(shift, -4096, 4096), dtypes.int32)
+    return binary.ldexp(*align("ldexp", (x, shift)))
 
 
 def bitwise_count(x: ArrayLike, /) -> Array:
@@ -185,11 +177,8 @@ def bitwise_count(x: ArrayLike, /) -> Array:
     x = operand("bitwise_count", x)
     if x.type.kind not in dtypes.BITS:
         raise located(TypeError, f"bitwise_count takes integers, not {x.type}")
-    bits = converted(abs(converted(x, int64)) if x.type.kind == "i" else x, dtypes.uint64)
-    for width in (1, 2, 4, 8, 16, 32):  # add neighbouring fields, which double in width
-        fields = (2**64 - 1) // (2**width + 1)
-        bits = (bits & fields) + ((bits >> width) & fields)
-    return converted(bits, dtypes.uint8)
+    size = abs(x) if x.type.kind == "i" else x
+    return binary.count_ones(converted(size, dtypes.canonical(f"u{x.itemsize}")))
 
 
 def _magnitudes(name: str, x1: ArrayLike, x2: ArrayLike) -> tuple[list[Array], Array]:
@@ -251,12 +240,13 @@ def isneginf(x: ArrayLike, /) -> Array:
 
 def isreal(x: ArrayLike) -> Array:
     """Whether the imaginary part is zero."""
-    return ew.imag(x) == 0
+    return ~iscomplex(x)
 
 
 def iscomplex(x: ArrayLike) -> Array:
     """Whether the imaginary part is not zero."""
-    return ew.imag(x) != 0
+    x = operand("iscomplex", x)
+    return x.imag != 0 if x.type.kind == "c" else filled(False, x.shape, dtypes.bool_)
 
 
 def isclose(

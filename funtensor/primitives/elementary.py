@@ -16,6 +16,8 @@ from funtensor.primitives.approximations import exponentials, logarithms, powers
 from funtensor.primitives.arithmetic import imag, make_complex, real
 from funtensor.primitives.elementwise import Elementwise, like, scale, select
 
+_HUGE_ANGLE, _CLOSE = 2.0**26, 2.0**-30
+
 
 def _function(
     scalar: Rule, cost: int, *partials: Rule, array: Rule | None = None, kinds: str = INEXACT
@@ -78,12 +80,30 @@ def _arcsin_slope(x: Array) -> Array:
     return select(abs(x) < 0.5, near_zero, 1 / (sqrt(_plus_one(-x)) * sqrt(_plus_one(x))))
 
 
-sin: Elementwise = _function(trigonometry.sin, 12, lambda y, x: cos(x))
-cos: Elementwise = _function(trigonometry.cos, 12, lambda y, x: -sin(x))
+def _circular(function: np.ufunc) -> Rule:
+    """The C library may lose a few bits where a huge float64 is right next to a zero or a pole."""
+
+    def implementation(x: NDArray) -> Any:
+        result = function(x)
+        if x.dtype != np.float64 or (flat := x.ravel("K")).dot(flat) < _HUGE_ANGLE**2:
+            return result
+        result, size = np.asarray(result), abs(result)
+        close = (abs(x) > _HUGE_ANGLE) & ((size < _CLOSE) | (size > 1 / _CLOSE))
+        offsets = np.array([trigonometry.past_quarter_turns(v) for v in x[close].tolist()])
+        exact = np.where(size[close] < 1, offsets, 1 / offsets)  # as sin and tan are linear there
+        result[close] = np.copysign(exact, result[close])
+        return result
+
+    return implementation
+
+
+sin: Elementwise = _function(trigonometry.sin, 12, lambda y, x: cos(x), array=_circular(np.sin))
+cos: Elementwise = _function(trigonometry.cos, 12, lambda y, x: -sin(x), array=_circular(np.cos))
 tan = _function(
     trigonometry.tan,
     15,
     lambda y, x: 1 + y * y if x.type.kind == "f" else sech_squared(_times_i(x)),
+    array=_circular(np.tan),
 )
 arcsin = _function(trigonometry.arcsin, 12, lambda y, x: _arcsin_slope(x))
 arccos = _function(trigonometry.arccos, 13, lambda y, x: -_arcsin_slope(x))

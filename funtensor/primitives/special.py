@@ -7,13 +7,15 @@ import numpy as np
 
 from funtensor.core.array import Array
 from funtensor.core.concrete import NDArray
-from funtensor.core.dtypes import FLOATS
+from funtensor.core.dtypes import FLOATS, float64
 from funtensor.core.errors import located
 from funtensor.core.primitive import Rule
 from funtensor.primitives.approximations import gamma as gamma_rules
 from funtensor.primitives.approximations import normal
+from funtensor.primitives.approximations.coefficients import COEFFICIENTS
+from funtensor.primitives.arithmetic import floor
 from funtensor.primitives.elementary import exp, log, log1p
-from funtensor.primitives.elementwise import Elementwise, like, scale, select
+from funtensor.primitives.elementwise import Elementwise, converted, like, scale, select
 
 _ROOT_2, _ROOT_PI = math.sqrt(2), math.sqrt(math.pi)
 
@@ -24,15 +26,27 @@ def _scipy() -> Any:
     return scipy.special
 
 
-def _function(
-    name: str, *partials: Rule | None, array: Rule | None = None, **rules: Any
+def from_scipy(
+    name: str,
+    *partials: Rule | None,
+    array: Rule | None = None,
+    mend: tuple[float, float, Rule] | None = None,
+    **rules: Any,
 ) -> Elementwise:
-    """A primitive whose `array`, by default SciPy's function of that name, runs in float64."""
+    """A primitive whose `array`, by default SciPy's function of that name, runs in float64.
+
+    `mend` is an open interval in which that lacks float64's last digits, and what to use there.
+    """
 
     def implementation(*operands: NDArray, **params: Any) -> Any:
         wide = [x.astype(np.float64, copy=False) for x in operands]
         result = (array or getattr(_scipy(), name))(*wide, **params)
-        return np.asarray(result).astype(operands[0].dtype, copy=False)
+        result = np.asarray(result).astype(operands[0].dtype, copy=False)
+        if mend and result.dtype == np.float64:
+            inside = (wide[0] > mend[0]) & (wide[0] < mend[1])
+            if inside.any():
+                result[inside] = mend[2](wide[0][inside])
+        return result
 
     return Elementwise(name, implementation, FLOATS, *partials, **rules)
 
@@ -57,11 +71,21 @@ def _excess(x: NDArray, order: int) -> Any:
 
 # erfcx_excess(x, order): K[order], where K[k] = (k / 2) / (x + K[k + 1]) and erfcx(x) is
 # 1 / (sqrt(pi) * (x + K[1])). Derivatives written with it do not cancel for large x.
-erfcx_excess: Elementwise = _function(
+erfcx_excess: Elementwise = from_scipy(
     "erfcx_excess",
     lambda y, x, order: 2 * y * (y - erfcx_excess(x, order=order + 1)),
     array=_excess,
 )
+
+
+def _times_gaussian(factor: Any, x: NDArray, rate: float) -> Any:
+    """factor * exp(rate * x**2), for a rate that is a power of two, with no rounded square."""
+    head = x.astype(np.float32).astype(np.float64)
+    return factor * np.exp(rate * (x - head) * (x + head)) * np.exp(rate * head * head)
+
+
+def _normal_tail(x: NDArray) -> Any:
+    return _times_gaussian(0.5 * _scipy().erfcx(abs(x) / _ROOT_2), x, -0.5)
 
 
 def _log_ndtr_slope(x: NDArray) -> Any:
@@ -69,26 +93,46 @@ def _log_ndtr_slope(x: NDArray) -> Any:
     return np.where(x > 0, above, _ROOT_2 / _ROOT_PI / _scipy().erfcx(-x / _ROOT_2))
 
 
-erf = _function("erf", lambda y, x: 2 / _ROOT_PI * exp(-x * x), scalar=normal.erf, cost=16)
-erfc = _function("erfc", lambda y, x: -2 / _ROOT_PI * exp(-x * x), scalar=normal.erfc, cost=24)
-erfcx = _function(
-    "erfcx", lambda y, x: -2 * erfcx_excess(x, order=1) * y, scalar=normal.erfcx, cost=26
+erf = from_scipy("erf", lambda y, x: 2 / _ROOT_PI * exp(-x * x), scalar=normal.erf, cost=16)
+erfc = from_scipy(
+    "erfc",
+    lambda y, x: -2 / _ROOT_PI * exp(-x * x),
+    mend=(0.5, 28, lambda x: _times_gaussian(_scipy().erfcx(x), x, -1)),
+    scalar=normal.erfc,
+    cost=24,
 )
-erf_inv = _function(
+erfcx = from_scipy(
+    "erfcx",
+    lambda y, x: -2 * erfcx_excess(x, order=1) * y,
+    mend=(-27, -1, lambda x: _times_gaussian(2, x, 1) - _scipy().erfcx(-x)),
+    scalar=normal.erfcx,
+    cost=26,
+)
+erf_inv = from_scipy(
     "erf_inv",
     lambda y, x: _ROOT_PI / 2 * exp(y * y),
     array=lambda x: np.copysign(_scipy().erfinv(x), x),
     scalar=normal.erf_inv,
     cost=19,
 )
-ndtr = _function(
-    "ndtr", lambda y, x: exp(-0.5 * x * x) * (1 / (_ROOT_2 * _ROOT_PI)), scalar=normal.ndtr, cost=24
+ndtr = from_scipy(
+    "ndtr",
+    lambda y, x: exp(-0.5 * x * x) * (1 / (_ROOT_2 * _ROOT_PI)),
+    mend=(-39, -0.7, _normal_tail),
+    scalar=normal.ndtr,
+    cost=24,
 )
-ndtri = _function(
+ndtri = from_scipy(
     "ndtri", lambda y, p: _ROOT_2 * _ROOT_PI * exp(0.5 * y * y), scalar=normal.ndtri, cost=21
 )
-log_ndtr = _function("log_ndtr", lambda y, x: log_ndtr_slope(x), scalar=normal.log_ndtr, cost=40)
-log_ndtr_slope: Elementwise = _function(
+log_ndtr = from_scipy(
+    "log_ndtr",
+    lambda y, x: log_ndtr_slope(x),
+    mend=(0.7, 39, lambda x: np.log1p(-_normal_tail(x))),
+    scalar=normal.log_ndtr,
+    cost=40,
+)
+log_ndtr_slope: Elementwise = from_scipy(
     "log_ndtr_slope",
     lambda y, x: -_ROOT_2 * scale(y, erfcx_excess(-x / _ROOT_2, order=1)),
     array=_log_ndtr_slope,
@@ -133,6 +177,22 @@ def _gammaln(x: NDArray) -> Any:
     )
 
 
+def _gammaln_by_its_zeros(x: NDArray) -> Any:
+    return (x - 1) * (x - 2) * np.polyval(COEFFICIENTS["gammaln", 64], np.log(0.5 * x)) + 0.0
+
+
+def _narrow_gamma(x: Array) -> Array | None:
+    """Below float64, that has the digits to spare for going through the logarithm."""
+    if x.dtype == float64:
+        return None
+    wide = converted(x, float64)
+    size, below = exp(gammaln(wide)), floor(wide)
+    negative = select(floor(0.5 * below) == 0.5 * below, size, -size)
+    pole = select(wide == 0, 1 / wide, like(wide, math.nan))
+    result = select(wide > 0, size, select(wide == below, pole, negative))
+    return converted(result, x.dtype, x.type.weak)
+
+
 def _digamma(x: NDArray) -> Any:
     if not (x < 0).any():
         return _scipy().digamma(x)
@@ -142,19 +202,24 @@ def _digamma(x: NDArray) -> Any:
     return _scipy().digamma(np.where(x < 0, 1 - x, x)) - np.where(x < 0, pole, 0)
 
 
-gammaln = _function(
-    "gammaln", lambda y, x: digamma(x), array=_gammaln, scalar=gamma_rules.gammaln, cost=30
+gammaln = from_scipy(
+    "gammaln",
+    lambda y, x: digamma(x),
+    array=_gammaln,
+    mend=(0.5, 3, _gammaln_by_its_zeros),
+    scalar=gamma_rules.gammaln,
+    cost=30,
 )
-digamma: Elementwise = _function(
+digamma: Elementwise = from_scipy(
     "digamma",
     lambda y, x: polygamma(like(x, 1), x),
     array=_digamma,
     scalar=gamma_rules.digamma,
     cost=30,
 )
-gamma = _function("gamma", lambda y, x: y * digamma(x), array=_gamma)
+gamma = from_scipy("gamma", lambda y, x: y * digamma(x), array=_gamma, expand=_narrow_gamma)
 # polygamma(order, x): the order is a float, and one that is not a whole number gives NaN.
-polygamma: Elementwise = _function(
+polygamma: Elementwise = from_scipy(
     "polygamma", None, lambda y, order, x: polygamma(order + 1, x), array=_polygamma
 )
 
@@ -166,20 +231,12 @@ def _no_partial(name: str, parameter: str) -> Rule:
     return partial
 
 
-def _gamma_density(a: Array, x: Array) -> Array:
-    return exp(scale(a - 1, log(x)) - x - gammaln(a))
-
-
 def _beta_density(a: Array, b: Array, x: Array) -> Array:
     logarithm = scale(a - 1, log(x)) + scale(b - 1, log1p(-x))
     return exp(logarithm - log_beta(a, b))
 
 
-gammainc = _function("gammainc", _no_partial("gammainc", "a"), lambda _, a, x: _gamma_density(a, x))
-gammaincc = _function(
-    "gammaincc", _no_partial("gammaincc", "a"), lambda _, a, x: -_gamma_density(a, x)
-)
-betainc = _function(
+betainc = from_scipy(
     "betainc",
     _no_partial("betainc", "a"),
     _no_partial("betainc", "b"),

@@ -5,8 +5,6 @@ Variates are float64 logarithms until the last step: for a small shape, most wou
 
 from typing import Any
 
-import numpy as np
-
 import funtensor.numpy as fnp
 from funtensor import lax
 from funtensor.core import dtypes
@@ -16,18 +14,14 @@ from funtensor.core.errors import ShapeError, located
 from funtensor.core.types import Shape
 from funtensor.numpy.arguments import ShapeLike
 from funtensor.primitives.elementwise import converted, scale, stop_gradient
+from funtensor.primitives.incomplete_gamma import quantile_slope
 from funtensor.primitives.shapes import stretched
 from funtensor.random.arguments import dtype_of, is_positive, parameter, require, result_shape
 from funtensor.random.continuous import Quantile, normal_from
 from funtensor.random.keys import KeyLike, state_of, word, words
 from funtensor.random.rejection import first_accepted
-from funtensor.scipy.special import digamma
 from funtensor.transforms.custom import custom_jvp
 from funtensor.transforms.jit import jit
-
-_SERIES_LIMIT, _SERIES_TERMS = 6.0, 40  # below this variate, so many terms give 13 digits
-_NODES, _DECAY = 32, 36.0  # quadrature points, over the range in which the density falls by e**36
-_ASYMPTOTIC = 1e9  # the shape above which one term of an expansion beats the quadrature
 
 
 def _draw(streams: Array, a: Array) -> Array:
@@ -46,46 +40,7 @@ def _draw(streams: Array, a: Array) -> Array:
     return fnp.log(d) + 3 * first_accepted(propose, streams) + fnp.where(small, correction, 0)
 
 
-def _slope_by_series(a: Array, log_x: Array) -> Array:
-    """From the power series of the distribution function, differentiated term by term."""
-    x = fnp.exp(log_x)
-
-    def add_term(k: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
-        total, term, gap = state
-        return total + term * gap, term * x / (a + k), gap + 1 / (a + k)
-
-    start: tuple[Array, ...] = fnp.zeros_like(x), fnp.ones_like(x), digamma(a + 1) - log_x
-    total: Array = lax.fori_loop(1, _SERIES_TERMS + 1, add_term, start)[0]
-    return total / a
-
-
-def _slope_by_quadrature(a: Array, log_x: Array) -> Array:
-    """The integral of `|log t - digamma(a)|` against the density of log t, relative to the
-    density at x. It runs from x away from the middle, so nothing cancels."""
-    x, gap = fnp.exp(log_x), log_x - digamma(a)
-    outwards = fnp.where(gap > 0, 1, -1)
-
-    def fall(s: Array) -> Array:
-        return x * fnp.expm1(s) - a * s
-
-    # Where `fall` reaches _DECAY: from its parabola, then a step of Newton's method.
-    rate = outwards * (x - a)
-    end = outwards * 2 * _DECAY / (rate + fnp.sqrt(rate * rate + 2 * _DECAY * x))
-    end = stop_gradient(end - (fall(end) - _DECAY) / (x * fnp.exp(end) - a))
-    nodes, weights = (v.reshape(-1, *[1] * x.ndim) for v in np.polynomial.legendre.leggauss(_NODES))
-    s = end * ((nodes + 1) / 2)
-    return fnp.sum((gap + s) * fnp.exp(-fall(s)) * weights, 0) * end / 2
-
-
-@jit
-def _slope(a: Array, log_x: Array) -> Array:
-    """The derivative of log x in the shape, with x held at its quantile."""
-    near, huge = log_x < np.log(_SERIES_LIMIT), a > _ASYMPTOTIC
-    middle = ~near & ~huge
-    series = _slope_by_series(a, fnp.where(near, log_x, 0))
-    integral = _slope_by_quadrature(fnp.where(middle, a, 7), fnp.where(middle, log_x, 2))
-    expansion = (fnp.exp(-log_x) + 1 / a) / 2
-    return fnp.where(near, series, fnp.where(huge, expansion, integral))
+_slope = jit(quantile_slope)
 
 
 @custom_jvp

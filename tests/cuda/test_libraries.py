@@ -24,6 +24,7 @@ from funtensor.primitives import (
     elementary,
     elementwise,
     fourier,
+    incomplete_gamma,
     indexing,
     logic,
     reductions,
@@ -42,7 +43,7 @@ FAMILIES = arithmetic, contraction, cumulative, elementary, elementwise, fourier
 FAMILIES += reductions, shapes, slicing, special, cofactors, decompositions, matrices, refusal
 BUILTINS = {
     op.name: op
-    for module in (*FAMILIES, solving)
+    for module in (*FAMILIES, incomplete_gamma, solving)
     for op in vars(module).values()
     if isinstance(op, ft.Primitive)
 }

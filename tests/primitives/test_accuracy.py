@@ -12,6 +12,7 @@ from tests.helpers import same
 
 DTYPES = pytest.mark.parametrize("dtype", accuracy.DTYPES)
 BEYOND_FOUR = {"gamma", "digamma, x < 0", "polygamma(1, x), x > 0", "betaln"}  # docs/accuracy.md
+BEYOND_FOUR |= {"i0", "i1", "i0e", "i1e"}
 
 
 @DTYPES
@@ -21,6 +22,13 @@ def test_compiled_functions_are_within_four_ulps(dtype):
     found = ft.jit(lambda given: {k: cases[k].ours(*v) for k, v in given.items()})(operands)
     errors = {k: accuracy.worst(cases[k], v, [found[k]])[0] for k, v in operands.items()}
     assert {name: error for name, error in errors.items() if error[0] > 4} == {}
+
+
+@DTYPES
+def test_compiled_bessel_functions_are_within_six_ulps(dtype):
+    for case in map(accuracy.CASES.get, ["i0", "i1", "i0e", "i1e"]):
+        x = accuracy.operands(case, dtype, 160)
+        assert accuracy.worst(case, x, [ft.jit(case.ours)(*x)])[0][0] <= 6
 
 
 @DTYPES
@@ -65,3 +73,24 @@ def test_a_result_does_not_depend_on_its_neighbours():
     rare = fnp.sin, fnp.tan, fnp.log, fnp.log1p, ft.scipy.special.digamma, ft.scipy.special.ndtri
     every = ft.jit(lambda x: [f(x) for f in rare])
     same(np.array(every(mixed))[:, ::2], np.array(every(x))[:, ::2])
+
+
+def test_compiled_gamma_and_betaln_in_float32():
+    for case in map(accuracy.CASES.get, ["gamma", "betaln"]):
+        x = accuracy.operands(case, np.float32, 160)
+        assert accuracy.worst(case, x, [ft.jit(case.ours)(*x)])[0][0] <= 1
+
+
+def test_eager_float64_where_the_libraries_slip():
+    hard = [563416747700.2246, -6381956970095103 * 2.0**797, 2 * 563416747700.2246]
+    points = dict.fromkeys(["sin", "cos", "tan"], hard) | {
+        "erfc": [20.1, 26.9],
+        "erfcx": [-20.1, -26.6],
+        "ndtr": [-30.1, -38.2],
+        "log_ndtr": [30.1, 38.2],
+        "gammaln, x > 0": [1 + 2e-16, 1 - 1e-9, 2 + 1e-12],
+    }
+    for name, values in points.items():
+        case, x = accuracy.CASES[name], np.array(values)
+        errors = accuracy.worst(case, [x], [case.ours(x), fnp.stack([*map(case.ours, values)])])
+        assert max(errors)[0] <= 4, name

@@ -1,5 +1,6 @@
 """The circular functions and their inverses."""
 
+import functools
 import math
 from fractions import Fraction
 
@@ -8,6 +9,20 @@ from funtensor.primitives.approximations.floats import FORMATS, polynomial, with
 
 _HALF_PI = Fraction("1.570796326794896619231321691639751442098584699687552910487472296")
 _REACH = {4: 2.0**18, 8: 2.0**40}  # by bytes: up to here, three parts of pi / 2 are enough
+
+
+@functools.cache
+def _long_half_pi(bits: int = 1200) -> Fraction:
+    """By Euler's series, in which each term is k / (2 k + 1) of the one before."""
+    total, term, k = 0, 2**bits, 0
+    while term:
+        total, term, k = total + term, term * (k + 1) // (2 * k + 3), k + 1
+    return Fraction(total, 2**bits)
+
+
+def past_quarter_turns(x: float) -> float:
+    """x less the nearest multiple of pi / 2, rounded once."""
+    return float(Fraction(x) - round(Fraction(x) / _long_half_pi()) * _long_half_pi())
 
 
 def _odd(b: Builder, name: str, x: Scalar, square: Scalar) -> Scalar:

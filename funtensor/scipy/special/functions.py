@@ -1,17 +1,19 @@
 """The special functions that work element by element."""
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 from funtensor.core.array import Array, ArrayLike, Axes
 from funtensor.core.errors import located
-from funtensor.core.primitive import Builtin
 from funtensor.numpy import elementwise as ew
-from funtensor.numpy.arguments import integer, narrowed, widened
+from funtensor.numpy.arguments import doubled, integer, narrowed, widened
 from funtensor.numpy.creation import arange
 from funtensor.numpy.elementwise import Unary, named, where
 from funtensor.numpy.promotion import align
-from funtensor.primitives import elementary, special
+from funtensor.primitives import elementary, incomplete_gamma, special
+from funtensor.primitives.bessel import bessel
 from funtensor.primitives.elementwise import converted, scale
 from funtensor.scipy.formulas import formula, reals
 from funtensor.scipy.special import sums
@@ -20,9 +22,10 @@ __all__ = ["beta", "betainc", "betaln", "digamma", "entr", "erf", "erfc", "erfci
 __all__ += ["erfinv", "expit", "factorial", "gamma", "gammainc", "gammaincc", "gammaln"]
 __all__ += ["gammasgn", "kl_div", "log_expit", "log_ndtr", "log_softmax", "logit", "multigammaln"]
 __all__ += ["ndtr", "ndtri", "polygamma", "psi", "rel_entr", "softmax", "xlog1py", "xlogy"]
+__all__ += ["i0", "i0e", "i1", "i1e"]
 
 
-def _unary(name: str, primitive: Builtin, doc: str) -> Unary:
+def _unary(name: str, primitive: Callable[..., Array], doc: str) -> Unary:
     def function(x: ArrayLike, /) -> Array:
         return primitive(*reals(name, x))
 
@@ -40,6 +43,16 @@ expit = _unary("expit", elementary.logistic, "The logistic function, 1 / (1 + ex
 gamma = _unary("gamma", special.gamma, "The gamma function.")
 gammaln = _unary("gammaln", special.gammaln, "log(abs(gamma(x))).")
 digamma = psi = _unary("digamma", special.digamma, "The derivative of `gammaln`.")
+
+
+def _bessel(name: str, order: int, scaled: bool, doc: str) -> Unary:
+    return _unary(name, functools.partial(bessel, order=order, count=0, scaled=scaled), doc)
+
+
+i0 = _bessel("i0", 0, False, "The modified Bessel function of the first kind, of order 0.")
+i1 = _bessel("i1", 1, False, "The modified Bessel function of the first kind, of order 1.")
+i0e = _bessel("i0e", 0, True, "exp(-abs(x)) * i0(x), which does not overflow.")
+i1e = _bessel("i1e", 1, True, "exp(-abs(x)) * i1(x), which does not overflow.")
 
 
 @formula
@@ -101,14 +114,14 @@ def rel_entr(p: Any, q: Any) -> Array:
 @formula
 def kl_div(p: Any, q: Any) -> Array:
     """rel_entr(p, q) - p + q."""
-    return where((p < 0) | (q < 0), rel_entr(p, q), rel_entr(p, q) + (q - p))
+    return rel_entr(p, q) + where((p < 0) | (q < 0), 0, q - p)
 
 
 @formula
 def gammasgn(x: Any) -> Array:
     """The sign of gamma(x), and NaN at a negative whole number."""
     below = ew.floor(x)
-    negative = where(x == below, math.nan, 1 - 2 * (below % 2))
+    negative = where(x == below, math.nan, 1 - 2 * (below - 2 * ew.floor(0.5 * below)))
     return where(x >= 0, ew.copysign(1, x), negative)
 
 
@@ -140,7 +153,8 @@ def multigammaln(a: ArrayLike, d: int) -> Array:
 @formula
 def betaln(a: Any, b: Any) -> Array:
     """log(abs(beta(a, b))), accurate when one argument is far larger than the other."""
-    return special.log_beta(*align("betaln", (a, b)))
+    result = special.log_beta(*align("betaln", (doubled(a), doubled(b))))  # its terms cancel
+    return converted(result, a.dtype, result.type.weak)
 
 
 @formula
@@ -153,14 +167,14 @@ def beta(a: Any, b: Any) -> Array:
 
 @formula
 def gammainc(a: Any, x: Any) -> Array:
-    """The regularised lower incomplete gamma function. It has a derivative in x alone."""
-    return special.gammainc(*align("gammainc", (a, x)))
+    """The regularised lower incomplete gamma function."""
+    return incomplete_gamma.gammainc(*align("gammainc", (a, x)))
 
 
 @formula
 def gammaincc(a: Any, x: Any) -> Array:
-    """1 - gammainc(a, x), accurate for large x. It has a derivative in x alone."""
-    return special.gammaincc(*align("gammaincc", (a, x)))
+    """1 - gammainc(a, x), accurate for large x."""
+    return incomplete_gamma.gammaincc(*align("gammaincc", (a, x)))
 
 
 @formula
