@@ -9,6 +9,7 @@ import numpy as np
 from funtensor.core import dtypes
 from funtensor.core.array import Array, ArrayLike
 from funtensor.core.errors import ShapeError, located
+from funtensor.core.trace import current
 from funtensor.numpy import elementwise as ew
 from funtensor.numpy import reductions
 from funtensor.numpy.arguments import (
@@ -22,10 +23,10 @@ from funtensor.numpy.arguments import (
 )
 from funtensor.numpy.conversion import asarray
 from funtensor.numpy.creation import linspace
-from funtensor.numpy.joining import stack
+from funtensor.numpy.joining import concatenate, stack
 from funtensor.numpy.running import diff
 from funtensor.numpy.selecting import known
-from funtensor.numpy.sorting import searchsorted
+from funtensor.numpy.sorting import searchsorted, sort
 from funtensor.primitives.checks import ensure
 from funtensor.primitives.elementwise import converted
 from funtensor.primitives.shapes import broadcast, filled, reshaped
@@ -90,12 +91,18 @@ def _histogram(
     name: str, columns: Sequence[Array], edges: Sequence[Array], weights: Any, density: Any
 ) -> Array:
     shape = tuple(max(len(e) - 1, 0) for e in edges)
-    flat, inside = filled(0, (), dtypes.int64), filled(True, (), dtypes.bool_)
-    for x, e, n in zip(columns, edges, shape):
-        index = searchsorted(e[:-1], x, "right") - 1  # the last bin includes its right edge
-        flat, inside = flat * n + index, inside & (index >= 0) & (x <= e[-1] if n else False)
     size = math.prod(shape)
-    counts = reshaped(_totals(name, ew.where(inside, flat, size), weights, size), shape)
+    if weights is None and len(shape) == 1 and size and current.get().evaluates:
+        # One sort is quicker than the many passes of a search, unless those are fused.
+        ordered, (e,) = sort(columns[0], axis=None), edges
+        ends = [searchsorted(ordered, e[:-1]), searchsorted(ordered, e[-1:], "right")]
+        counts = diff(concatenate(ends))
+    else:
+        flat, inside = filled(0, (), dtypes.int64), filled(True, (), dtypes.bool_)
+        for x, e, n in zip(columns, edges, shape):
+            index = searchsorted(e[:-1], x, "right") - 1  # the last bin includes its right edge
+            flat, inside = flat * n + index, inside & (index >= 0) & (x <= e[-1] if n else False)
+        counts = reshaped(_totals(name, ew.where(inside, flat, size), weights, size), shape)
     if density:
         counts = inexact(name, counts) / counts.sum()
         for axis, e in enumerate(edges):

@@ -6,6 +6,7 @@ from typing import Any
 from funtensor.core import dtypes
 from funtensor.core.array import Array, ArrayLike
 from funtensor.core.errors import ShapeError, located
+from funtensor.core.trace import current
 from funtensor.numpy import elementwise as ew
 from funtensor.numpy.arguments import (
     as_shape,
@@ -25,10 +26,13 @@ from funtensor.numpy.running import cumulative_prod
 from funtensor.numpy.shapes import with_leading_axes
 from funtensor.numpy.sorting import argsort, searchsorted
 from funtensor.primitives.checks import ensure
+from funtensor.primitives.contraction import contract
 from funtensor.primitives.elementwise import converted, scale
 from funtensor.primitives.indexing import gather
 from funtensor.primitives.shapes import filled, iota, spread, stretched
 from funtensor.primitives.windows import Sliding, unfold
+from funtensor.transforms.programs import traced
+from funtensor.transforms.scan_rules import apply_scan
 
 __all__ = ["convolve", "correlate", "interp", "polyadd", "polyder", "polymul", "polysub", "polyval"]
 __all__ += ["polyint", "vander"]
@@ -79,13 +83,30 @@ def interp(
     return converted(result, dtypes.inexact_of(dtype), weak)
 
 
+_HORNER_STEPS = 16  # in one turn of the loop over a long polynomial
+
+
+def _horner(x: Array, result: Array, coefficients: Array) -> Array:
+    for coefficient in coefficients:
+        result = result * x + coefficient
+    return result
+
+
 def polyval(p: ArrayLike, x: ArrayLike) -> Array:
     """The polynomial with coefficients p, highest power first, at x."""
     p, model = promote("polyval", with_rank("polyval", p, 1), x)
     shape, x = common_shape("polyval", [p.shape[1:], model.shape]), widened(model)
     result = widened(p[0]) if len(p) else filled(0, (), x.dtype)
-    for coefficient in widened(p[1:]):
-        result = result * x + coefficient
+    looped = len(p) - 1 - (len(p) - 1) % _HORNER_STEPS if len(p) > 4 * _HORNER_STEPS else 0
+    if looped:
+        blocks = widened(p[1 : 1 + looped]).reshape(
+            looped // _HORNER_STEPS, _HORNER_STEPS, *p.shape[1:]
+        )
+        x, start = converted(x, x.dtype), stretched(converted(result, x.dtype), shape)
+        types = [x.type, start.type, blocks.type.with_shape(blocks.shape[1:])]
+        body = traced(lambda *xs: [_horner(*xs)], types)
+        (result,) = apply_scan(body, [x], [start], [blocks], len(blocks))
+    result = _horner(x, result, widened(p[1 + looped :]))
     return stretched(converted(result, model.dtype, p.type.weak and model.type.weak), shape)
 
 
@@ -154,10 +175,22 @@ def _convolved(name: str, a: Any, v: Any, mode: str, precision: Any, preferred: 
 
 _WINDOW_ELEMENTS = 2**22  # in one product. Windows are a view, but their cotangent is not
 _LEAST_TAPS = 64  # in one product, which keeps the program short
+_FEW_TAPS = 8  # up to which shifted copies are simply added
+_LEAST_ROWS = 32  # windows, from which a matrix of them repays a call of BLAS
 
 
 def _sliding_sums(x: Array, taps: Array) -> Array:
-    count = len(x) - len(taps) + 1
+    count, size = len(x) - len(taps) + 1, len(taps)
+    is_long = count >= _LEAST_ROWS * size
+    if is_long and size <= _FEW_TAPS:
+        return functools.reduce(ew.add, (x[k : k + count] * taps[k] for k in range(size)))
+    if is_long and current.get().evaluates:
+        # Windows that are a whole window apart do not overlap, so BLAS can read them in place.
+        rows = -(-count // size)
+        windows = unfold(pad(x, (0, rows * size - count)), axis=0, sliding=(Sliding(size),))
+        forwards = taps * 1  # not a reversed view, which BLAS cannot read
+        phases = windows.reshape(rows, size, size), stretched(forwards, (size, size))
+        return contract(*phases, spec="abc,bc->ab").ravel()[:count]
     step = max(_LEAST_TAPS, _WINDOW_ELEMENTS // count)
 
     def part(start: int) -> Array:

@@ -24,6 +24,7 @@ from funtensor.numpy.conversion import asarray
 from funtensor.numpy.creation import meshgrid
 from funtensor.numpy.elementwise import where
 from funtensor.numpy.indexing import not_in_place, positions_by_mode, storable, take, within
+from funtensor.numpy.joining import concatenate
 from funtensor.numpy.selecting import flatnonzero, known, true_positions
 from funtensor.numpy.shapes import tile, with_leading_axes
 from funtensor.numpy.sorting import argsort
@@ -31,12 +32,18 @@ from funtensor.numpy.subscripts import index_array, part_of
 from funtensor.primitives.checks import ensure
 from funtensor.primitives.elementwise import converted
 from funtensor.primitives.shapes import filled, moved, reshaped
+from funtensor.primitives.slicing import sliced
 
 __all__ = ["delete", "insert", "ix_", "place", "ravel_multi_index", "resize", "unravel_index"]
 
 
 def _places(obj: Any, size: int) -> Array:
     return asarray(part_of(size, obj), int) if isinstance(obj, slice) else index_array(obj)
+
+
+def _around(x: Array, axis: int, start: int, count: int) -> list[Array]:
+    """What comes before and after some slices. Copying those is quicker than indexing."""
+    return [sliced(x, axis, part) for part in (range(start), range(start + count, x.shape[axis]))]
 
 
 def delete(
@@ -61,6 +68,8 @@ def delete(
             if index.type.kind != "b" and not -n <= extreme < n:
                 problem = f"delete: index {extreme} is out of bounds for axis {axis} with size {n}"
                 raise located(IndexError, problem)
+        if index.type.kind != "b" and removed.size == 1:
+            return concatenate(_around(x, axis, int(removed[0]) % n, 1), axis)
         return take(x, np.delete(np.arange(n), removed), axis)
     keep = filled(True, (n,), dtypes.bool_).at[index].set(False)
     ensure(keep.sum() == n - index.size, ValueError, "delete: the indices are not unique")
@@ -77,6 +86,10 @@ def insert(arr: ArrayLike, obj: Any, values: Any, axis: int | None = None) -> Ar
     ensure((index >= -n) & (index <= n), IndexError, message, index)
     new = moved(new, axis, 0) if index.ndim else new
     count = len(new) if index.size == 1 else index.size
+    if type(obj) is int and -n <= obj <= n:
+        before, after = _around(x, axis, obj + n * (obj < 0), 0)
+        room = filled(0, (count, *x.shape[:axis], *x.shape[axis + 1 :]), x.dtype, x.type.weak)
+        return concatenate([before, moved(room.at[...].set(new), 0, axis), after], axis)
     index = fitted("insert", converted(index, dtypes.int64), (count,))
     index = where(index < 0, index + n, index)
     index += argsort(argsort(index))  # those inserted before it move it along

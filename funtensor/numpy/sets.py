@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 from funtensor.core import dtypes
 from funtensor.core.array import Array, ArrayLike
+from funtensor.core.trace import current
 from funtensor.numpy import reductions
 from funtensor.numpy.arguments import as_shape, one_of, operand, operand_and_axis
-from funtensor.numpy.elementwise import isnan, where
+from funtensor.numpy.elementwise import isnan, minimum, where
 from funtensor.numpy.indexing import take
 from funtensor.numpy.joining import concatenate
 from funtensor.numpy.promotion import cast, promote
@@ -16,22 +17,33 @@ from funtensor.numpy.selecting import true_positions
 from funtensor.numpy.sorting import argsort, lexsort, searchsorted, sort
 from funtensor.primitives.indexing import gather
 from funtensor.primitives.shapes import filled, iota, moved, reshaped, spread
+from funtensor.transforms.cond_rules import apply_cond
+from funtensor.transforms.programs import traced
 
 __all__ = ["intersect1d", "isin", "setdiff1d", "setxor1d", "union1d", "unique", "unique_all"]
 __all__ += ["unique_counts", "unique_inverse", "unique_values"]
 
 
-def _runs(x: Array, equal_nan: bool = True) -> tuple[Array, Array]:
-    """The order that sorts the slices of x, and which in that order start a run of equal ones."""
-    rows = reshaped(x, (len(x), math.prod(x.shape[1:])))
-    if not rows.size:
-        return iota(size=len(x)), iota(size=len(x)) == 0
-    order = argsort(x) if x.ndim == 1 else lexsort(rows.T[::-1])
-    rows = gather(rows, order, batch=0)
-    differs = rows[1:] != rows[:-1]
+def _order(x: Array) -> Array:
+    """The order that sorts the slices of x."""
+    if not x.size:
+        return iota(size=len(x))
+    return (
+        argsort(x)
+        if x.ndim == 1
+        else lexsort(reshaped(x, (len(x), math.prod(x.shape[1:]))).T[::-1])
+    )
+
+
+def _starts(x: Array, equal_nan: bool) -> Array:
+    """Which of some sorted slices start a run of equal ones."""
+    if not x.size:
+        return iota(size=len(x)) == 0
+    differs = x[1:] != x[:-1]
     if equal_nan and x.type.kind in dtypes.INEXACT:
-        differs &= ~(isnan(rows[1:]) & isnan(rows[:-1]))
-    return order, concatenate([filled(True, (1,), dtypes.bool_), reductions.any(differs, 1)])
+        differs &= ~(isnan(x[1:]) & isnan(x[:-1]))
+    differs = reductions.any(differs, tuple(range(1, x.ndim)))
+    return concatenate([filled(True, (1,), dtypes.bool_), differs])
 
 
 def _padded(x: Array, positions: Array, size: int | None, fill_value: Any) -> Array:
@@ -63,14 +75,16 @@ def unique(
     original = operand("unique", ar)
     x, along = operand_and_axis("unique", original, axis)
     x = moved(x, along, 0)
-    order, starts_run = _runs(x, equal_nan)
+    order: Any = _order(x) if return_index or return_inverse or x.ndim > 1 else None
+    ordered = sort(x) if order is None else gather(x, order, batch=0)
+    starts_run = _starts(ordered, equal_nan)
     # One start more than is returned marks the end of the last run.
     if size is None:
         bounds = concatenate([true_positions("unique", starts_run, None), len(x)], axis=None)
     else:
         bounds = true_positions("unique", starts_run, as_shape("unique", size)[0] + 1)
     starts = bounds[:-1]
-    results = [moved(_padded(gather(x, order, batch=0), starts, size, fill_value), 0, along)]
+    results = [moved(_padded(ordered, starts, size, fill_value), 0, along)]
     if return_index:
         results.append(_padded(order, starts, size, None))
     if return_inverse:
@@ -127,6 +141,33 @@ def unique_values(x: ArrayLike, /, *, size: int | None = None, fill_value: Any =
     return values
 
 
+_MANY = 4096  # elements, from which a flag for each integer in the table's range repays its making
+_FLAGS = 4  # for each element, beyond which that range is too wide
+
+
+def _by_search(x: Array, table: Array) -> Array:
+    return take(table, searchsorted(table, x), mode="clip") == x
+
+
+def _among_integers(x: Array, table: Array) -> Array:
+    size = _FLAGS * x.size
+
+    def offsets(values: Array, low: Array) -> Array:
+        """Unsigned, so that what is below `low` is far above."""
+        return (values.astype(dtypes.int64) - low).view(dtypes.uint64)
+
+    def by_flags(x: Array, table: Array) -> Array:
+        flags = filled(False, (size + 1,), dtypes.bool_)
+        places = [minimum(offsets(v, table[0]), size).view(dtypes.int64) for v in (table, x)]
+        return gather(flags.at[places[0]].set(True, mode="drop"), places[1], batch=0)
+
+    ways, is_narrow = (_by_search, by_flags), offsets(table[-1], table[0]) < size
+    if current.get().evaluates:  # where a `cond` would be compiled for each call
+        return ways[bool(is_narrow)](x, table)
+    branches = [traced(lambda *xs, f=f: [f(*xs)], [x.type, table.type]) for f in ways]
+    return apply_cond(is_narrow.astype(dtypes.int64), [x, table], branches)[0]
+
+
 def isin(
     element: ArrayLike,
     test_elements: ArrayLike,
@@ -142,14 +183,19 @@ def isin(
     x, table = operand("isin", element), sort(operand("isin", test_elements), axis=None)
     if not table.size:
         return filled(invert, x.shape, dtypes.bool_)
-    nearest = take(table, searchsorted(table, x), mode="clip")
-    return nearest != x if invert else nearest == x
+    are_integers = x.type.kind in dtypes.INTEGERS and table.type.kind in dtypes.INTEGERS
+    if are_integers and x.size >= _MANY and dtypes.uint64 not in (x.dtype, table.dtype):
+        found = _among_integers(x, table)
+    else:
+        found = _by_search(x, table)
+    return ~found if invert else found
 
 
 def _distinct(x: Array, equal_nan: bool = True) -> tuple[Array, Array, Array]:
     """The elements in order, their positions in x, and which are the first of their value."""
-    order, starts_run = _runs(x.ravel(), equal_nan)
-    return gather(x.ravel(), order, batch=0), order, starts_run
+    order = _order(x.ravel())
+    ordered = gather(x.ravel(), order, batch=0)
+    return ordered, order, _starts(ordered, equal_nan)
 
 
 def union1d(

@@ -161,3 +161,40 @@ def test_sets_treat_nan_as_numpy_does(name, second):
         for pair in ((one, other), (other, one)):
             found, wanted = (getattr(module, name)(*pair, **options) for module in (fnp, np))
             np.testing.assert_array_equal(np.asarray(found), wanted, strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "int32", "complex64"])
+@pytest.mark.parametrize("size", [3, 10])
+def test_a_long_convolution(run, dtype, size):
+    x, taps = ((np.arange(1, n) % 7).astype(dtype) for n in (402, size + 1))
+    x = x * 1j if dtype == "complex64" else x
+    modes = "full", "same", "valid"
+    found = run(lambda x, taps: [fnp.convolve(x, taps, mode) for mode in modes])(x, taps)
+    same(found, [np.convolve(x, taps, mode) for mode in modes])
+
+
+def test_a_long_polynomial_is_a_loop(run):
+    p, x = noise(203, 2), np.array([[0.5], [-0.99], [1.0]])
+    close(run(fnp.polyval)(p, x), np.polyval(p, x), rtol=1e-11)
+    slopes = run(ft.grad(lambda p, x: fnp.polyval(p, x), (0, 1)))(p[:, 0], 0.9)
+    close(slopes, (0.9 ** np.arange(203)[::-1], np.polyval(np.polyder(p[:, 0]), 0.9)), rtol=1e-11)
+    assert len(ft.make_ir(fnp.polyval)(noise(100_001), 0.5).equations) < 20
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint32", "int64"])
+def test_many_integers_among_a_few(run, dtype):
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    x = np.r_[np.arange(-2500, 2500).astype(dtype), np.array([low, low + 1, high - 1, high], dtype)]
+    edge = 4 * len(x)  # the widest range that is given flags
+    tables = [[3, 100, 3], [low, high, 5], [high - 3, high - 1, high], [low, low, low + 2]]
+    tables = [np.array(t, dtype) for t in tables]
+    tables += [np.array([2400 - edge + k, 7, 2400]) for k in (-1, 0, 1)]
+    among = run(lambda x, table: (fnp.isin(x, table), fnp.isin(x, table, invert=True)))
+    for table in tables:
+        same(among(x, table), (np.isin(x, table), np.isin(x, table, invert=True)))
+
+
+def test_a_histogram_of_values_on_and_off_its_edges(run):
+    x = np.array([-np.inf, -1, -0.0, 0, 0.5, 1, 1, 2, 2, 3, np.inf, np.nan], np.float32)
+    for edges in ([0, 1, 1, 2], [-np.inf, 0, np.inf], [2, 2]):
+        same(run(fnp.histogram)(x, np.array(edges))[0], np.histogram(x, edges)[0])
