@@ -13,6 +13,8 @@ from funtensor.backends.cpu.panels import (
     DEPTH,
     HEIGHT,
     SHORT,
+    Fetch,
+    fetch,
     lanes_of,
     pack_columns,
     pack_rows,
@@ -62,8 +64,13 @@ def blocks(module: Module, name: str, dtype: DType, vectors: int) -> None:
 
     def block(first_term: Value, first_row: Value) -> None:
         depth, rows = code.least(k - first_term, DEPTH), code.least(m - first_row, block_rows)
-        pieces = code.select(by_columns, DEPTH, depth) / (band // width)  # that a panel fetches
-        share = pieces * HEIGHT / rows + 1  # and a strip
+        # Each panel fetches part of the next band, so that copying that will not wait for memory.
+        pieces = code.select(fetches, code.select(by_columns, width, depth / (band // width)), 0)
+        leap = code.select(by_columns, b_column, b_term) * size
+        nbytes, share = (
+            code.select(by_columns, depth * size, _BAND_BYTES),
+            pieces * HEIGHT / rows + 1,
+        )
         given = code.offset(a, first_row * a_row + first_term * a_term, dtype)
         strips = code.select(left == DIRECT, given, code.offset(scratch, _PANELS_BYTES))
 
@@ -87,6 +94,7 @@ def blocks(module: Module, name: str, dtype: DType, vectors: int) -> None:
                 )
             copied = code.offset(scratch, slot * spacing_of(width, dtype), dtype)
             next_band = code.offset(source, (band - place) * b_column, dtype)
+            ahead = code.offset(next_band, place / width * pieces * leap)
 
             def strip(i: Value, address: Value, fetched: Value) -> tuple[Value, list[Value]]:
                 rest = rows - i
@@ -107,28 +115,24 @@ def blocks(module: Module, name: str, dtype: DType, vectors: int) -> None:
                     adds | first_term,
                 )
                 is_whole = (n - first >= width) & (height == HEIGHT) & ~(direct & once)
-                runs = is_whole & ~fetches & (rest > 2 * SHORT)
+                runs = is_whole & (rest > 2 * SHORT)
                 run = code.select(runs, (rest - 3) / HEIGHT, 1)  # which leaves 3 to 8 rows
+                wanted = Fetch(ahead, leap, nbytes, pieces, share, fetched)
                 with code.when(is_whole):
-                    code.call(whole_tiles(module, dtype, vectors), None, run, spacing, *operands)
+                    code.call(
+                        whole_tiles(module, dtype, vectors), None, run, spacing, *operands, *wanted
+                    )
                 with code.when(~is_whole):
                     copy = code.select(direct & once, copied, null)
                     code.call(
                         tile(module, dtype, vectors), None, height, n - first, *operands, copy
                     )
-                with code.when(fetches):
-                    code.each(fetched + share, fetch, start=fetched)
+                    fetch(code, wanted)
                 i, address = i + height * run, code.offset(address, run * spacing, dtype)
-                return i < rows, [i, address, fetched + share]
+                return i < rows, [i, address, fetched + run * share]
 
-            def fetch(piece: Value) -> None:
-                """Part of the next band, so that copying it will not wait for memory."""
-                column, part = piece / (DEPTH // band), piece % (DEPTH // band)
-                offset = code.select(by_columns, column * b_column + part * band, piece * b_term)
-                for line in range(0, _BAND_BYTES, 64):
-                    code.prefetch(code.offset(code.offset(next_band, offset, dtype), line), level=2)
-
-            code.do_while(strip, code.constant(0, int64), strips, place / width * pieces)
+            zero = code.constant(0, int64)
+            code.do_while(strip, zero, strips, zero)
 
         code.each(n, panel, step=width)
 

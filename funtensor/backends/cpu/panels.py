@@ -1,9 +1,10 @@
 """The innermost routines of a matrix product: tiles of the result, and copies of operands."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from funtensor.backends.cpu.machine import VECTOR_BYTES, routine
-from funtensor.backends.llvm.code import POINTER, Code, Module, Number, Value, type_name
+from funtensor.backends.llvm.code import POINTER, Code, Module, Value, type_name
 from funtensor.backends.llvm.transposes import transposed
 from funtensor.core.dtypes import DType, int32, int64
 
@@ -24,6 +25,33 @@ def _masked_load(code: Code, address: Value, mask: Value, dtype: DType) -> Value
     vector = type_name(dtype, mask.lanes)
     text = f"call {vector} @llvm.masked.load({address}, {mask}, {vector} zeroinitializer)"
     return code.instruction(text, dtype, mask.lanes)
+
+
+class Fetch(NamedTuple):
+    """Memory that will soon be read: `pieces` of `nbytes` each, `leap` bytes apart."""
+
+    start: Value
+    leap: Value
+    nbytes: Value
+    pieces: Value
+    share: Value  # pieces to fetch after each tile
+    done: Value
+
+
+def fetch(code: Code, wanted: Fetch) -> None:
+    """Start one share on its way to the second-level cache."""
+
+    def piece(i: Value) -> None:
+        first = code.offset(wanted.start, i * wanted.leap)
+
+        def some_lines(at: Value) -> None:
+            for line in range(0, 256, 64):
+                code.prefetch(code.offset(first, at + line), level=2)
+
+        code.each(wanted.nbytes, some_lines, step=256)
+
+    with code.when(wanted.done < wanted.pieces):
+        code.each(code.least(wanted.done + wanted.share, wanted.pieces), piece, start=wanted.done)
 
 
 def _products(
@@ -63,9 +91,9 @@ def whole_tiles(module: Module, name: str, dtype: DType, vectors: int) -> None:
     """`count` tiles down one panel. With few terms, minding the edges would take a tenth longer."""
     code = Code(module, *[int64] * 3, POINTER, int64, int64, *[POINTER, int64] * 2, int64)
     count, spacing, depth, a, a_row, a_term, b, b_term, c, c_row, adds = code.parameters
-    lanes = lanes_of(dtype)
+    lanes, wanted = lanes_of(dtype), Fetch(*map(code.parameter, [POINTER, *[int64] * 5]))
 
-    def one(_: Number, strip: Value, corner: Value) -> list[Value]:
+    def one(i: Value, strip: Value, corner: Value) -> list[Value]:
         strips = [code.offset(strip, a_row * r, dtype) for r in range(HEIGHT)]
         targets = [code.offset(corner, c_row * r, dtype) for r in range(HEIGHT)]
         for line in targets + [code.offset(row, spacing, dtype) for row in strips]:
@@ -78,6 +106,7 @@ def whole_tiles(module: Module, name: str, dtype: DType, vectors: int) -> None:
         )
         for place, x in zip(places, sums):
             code.store(place, x)
+        fetch(code, wanted._replace(done=wanted.done + i * wanted.share))
         return [code.offset(strip, spacing, dtype), code.offset(corner, c_row * HEIGHT, dtype)]
 
     code.each(count, one, a, c)
