@@ -5,7 +5,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
-.PHONY: demo test test-long lint format
+.PHONY: demo test test-long test-gpu lint format
 
 demo: $(VENV)/has-examples
 	$(BIN)/python examples/per_example_gradients.py
@@ -16,6 +16,10 @@ test: $(VENV)/has-test
 # The same tests with many more examples, and every dtype and drawn shapes under jit.
 test-long: $(VENV)/has-test
 	$(PYTEST) --hypothesis-profile long $(ARGS)
+
+# On a machine with a GPU. It installs nothing: $(PYTHON) must have what docs/gpu.md lists.
+test-gpu:
+	$(PYTHON) -m tests.cuda.hardware $(ARGS)
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check .

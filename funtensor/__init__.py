@@ -1,10 +1,11 @@
 """Immutable arrays with composable `grad`, `vmap` and `jit`."""
 
 import importlib
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from funtensor import lax, nn, numpy, ops, random, scipy, tree, tree_util
 from funtensor.core.array import Array, ArrayLike
+from funtensor.core.devices import Device
 from funtensor.core.dtypes import default_float, get_default_float, set_default_float
 from funtensor.core.errors import ConcretizationError, LeakedTracerError, ShapeError, named_scope
 from funtensor.core.ir import Program, Var
@@ -22,6 +23,13 @@ from funtensor.transforms.derivatives import (
     stop_gradient,
     value_and_grad,
     vjp,
+)
+from funtensor.transforms.devices import (
+    block_until_ready,
+    default_device,
+    device_get,
+    device_put,
+    devices,
 )
 from funtensor.transforms.jacobians import hessian, jacfwd, jacrev
 from funtensor.transforms.jit import disable_jit, eval_shape, jit, make_ir
@@ -49,6 +57,7 @@ __all__ = [
     "ArrayLike",
     "ArrayType",
     "ConcretizationError",
+    "Device",
     "LeakedTracerError",
     "Primitive",
     "Program",
@@ -62,7 +71,11 @@ __all__ = [
     "custom_vjp",
     "data",
     "debug",
+    "default_device",
     "default_float",
+    "device_get",
+    "device_put",
+    "devices",
     "disable_jit",
     "distributed",
     "eval_shape",
@@ -109,16 +122,10 @@ __all__ = [
 # Packages that are imported when first asked for.
 _LAZY = {"data", "debug", "distributed", "export", "flatten_util", "image", "optim"}
 _LAZY |= {"per_example", "privacy", "testing", "typing"}
-_T = TypeVar("_T")
 
 ShapeDtypeStruct = ArrayType
 jacobian = jacrev
 remat = checkpoint
-
-
-def block_until_ready(x: _T) -> _T:
-    """Wait until a tree of arrays is computed, and return it. On a CPU it already is."""
-    return x
 
 
 def _lazily(name: str) -> Any:

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import funtensor as ft
+from funtensor.core.trace import EVALUATION
 
 pytest.register_assert_rewrite("tests.helpers")
 
@@ -19,6 +20,33 @@ settings.register_profile(
 )
 settings.register_profile("long", settings.get_profile("quick"), max_examples=250)
 settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", help="run every test with this default device: gpu or emulated")
+
+
+@pytest.fixture(autouse=True)
+def chosen_device(request):
+    """Afterwards the library forgets any GPU, so that other tests take the CPU's own quick ways."""
+    with ft.default_device(request.config.getoption("--device")):
+        yield
+    EVALUATION.route(None)
+
+
+@pytest.fixture
+def gpus(request):
+    """Emulators whose threads go in opposite orders, and the real GPU if that was asked for."""
+    from tests.cuda.watched import watched
+
+    if request.config.getoption("--device") == "gpu":
+        return [ft.devices("gpu")[0], watched()]
+    return [watched(assembles=True), watched(backwards=True)]
+
+
+@pytest.fixture
+def gpu(request):
+    return ft.devices(request.config.getoption("--device") or "emulated")[0]
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from funtensor.core.concrete import Concrete, Snapshot
+from funtensor.core.concrete import Committed, Concrete, Snapshot
 from funtensor.core.ir import Program
 from funtensor.core.types import ArrayType
 
@@ -74,7 +74,7 @@ def _readable(x: Concrete) -> Concrete:
 
 def _sole_holder(x: Any) -> bool:
     """Whether nothing but `x` can reach its memory."""
-    is_plain = type(x) in (Concrete, Snapshot) and x._value.flags.carray  # which includes writeable
+    is_plain = type(x) in (Concrete, Snapshot, Committed) and x._value.flags.carray  # writeable
     return is_plain and _references(x) in (_OWNER_ALONE, _VIEW_ALONE)
 
 

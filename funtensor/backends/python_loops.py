@@ -1,18 +1,24 @@
 """Control flow for the NumPy backend, as Python loops around the functions of the bodies."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
-
-import numpy as np
+from typing import Any, Protocol
 
 from funtensor.core.concrete import NDArray
 from funtensor.core.ir import Program
 from funtensor.core.masks import cut
 from funtensor.core.primitive import Primitive
+from funtensor.core.types import ArrayType
 from funtensor.primitives import control
 
 Function = Callable[..., Sequence[NDArray]]
-Lower = Callable[[Program], Function]
+
+
+class Lower(Protocol):
+    """Turns a body into a function, of arrays that `empty` can make."""
+
+    def __call__(self, program: Program) -> Function: ...
+
+    def empty(self, type: ArrayType) -> NDArray: ...
 
 
 def _scan(
@@ -22,7 +28,7 @@ def _scan(
 
     def run(*operands: NDArray) -> list[NDArray]:
         fixed, carry, xs = cut(operands, consts, carries)
-        ys = [np.empty((length, *t.shape), t.dtype) for t in body.output_types[carries:]]
+        ys = [lower.empty(t.with_shape((length, *t.shape))) for t in body.output_types[carries:]]
         for i in range(length)[:: -1 if reverse else 1]:
             carry, rows = cut(step(*fixed, *carry, *[x[i, ...] for x in xs]), carries)
             for y, row in zip(ys, rows):
@@ -46,7 +52,7 @@ def _while(lower: Lower, test: Program, body: Program, consts: int) -> Function:
 
 def _cond(lower: Lower, branches: Sequence[Program], one_by_one: bool) -> Function:
     functions = [lower(branch) for branch in branches]
-    return lambda i, *operands: functions[i if 0 <= i < len(functions) else -1](*operands)
+    return lambda i, *operands: functions[int(i) if 0 <= int(i) < len(functions) else -1](*operands)
 
 
 def _mend(lower: Lower, direct: Program) -> Function:

@@ -7,6 +7,7 @@ import itertools
 import linecache
 import weakref
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,14 +17,36 @@ from funtensor.backends.python_loops import CONTROL_FLOW
 from funtensor.core.concrete import Concrete, NDArray, quiet
 from funtensor.core.errors import GENERATED, replayed_source
 from funtensor.core.ir import Atom, Program, Var
+from funtensor.core.primitive import Params, Primitive, Rule
 from funtensor.core.types import ArrayType
 
 _serial = itertools.count()
 
 
-def array_function(program: Program) -> Callable[..., Sequence[NDArray]]:
-    """The program as a function of NumPy arrays. Results may be views of the operands."""
-    scope: dict[str, Any] = {"asarray": np.asarray, "at": replayed_source.set}
+@dataclass
+class Arrays:
+    """A library of arrays. Called with a program, it gives a function of them."""
+
+    asarray: Callable[[Any], Any]
+    upload: Callable[[NDArray], Any]
+    empty: Callable[[ArrayType], Any]
+    implementation: Callable[[Primitive, Sequence[ArrayType], Params], Rule]
+
+    def __call__(self, program: Program) -> Callable[..., Sequence[NDArray]]:
+        return _array_function(program, self)
+
+
+NUMPY = Arrays(
+    np.asarray,
+    np.asarray,
+    lambda type: np.empty(type.shape, type.dtype),
+    lambda primitive, types, params: primitive.prepare(types, params)[1],
+)
+
+
+def _array_function(program: Program, arrays: Arrays) -> Callable[..., Sequence[NDArray]]:
+    """Its results may be views of its operands."""
+    scope: dict[str, Any] = {"asarray": arrays.asarray, "at": replayed_source.set}
     names: dict[Var, str] = {}
 
     def define(variables: Sequence[Var]) -> str:
@@ -36,7 +59,8 @@ def array_function(program: Program) -> Callable[..., Sequence[NDArray]]:
 
     def use(atoms: Sequence[Atom]) -> str:
         return ", ".join(
-            names[x] if isinstance(x, Var) else hold("literal", np.asarray(x)) for x in atoms
+            names[x] if isinstance(x, Var) else hold("literal", arrays.upload(np.asarray(x)))
+            for x in atoms
         )
 
     last_use = {
@@ -47,9 +71,11 @@ def array_function(program: Program) -> Callable[..., Sequence[NDArray]]:
     for i, equation in enumerate(program.equations):
         primitive = equation.primitive
         if primitive in CONTROL_FLOW:
-            run = CONTROL_FLOW[primitive](array_function, **equation.params)
+            run = CONTROL_FLOW[primitive](arrays, **equation.params)
         else:
-            run = primitive.prepare([x.type for x in equation.inputs], equation.params)[1]
+            run = arrays.implementation(
+                primitive, [x.type for x in equation.inputs], equation.params
+            )
         label = (
             primitive.name if primitive.name.isascii() and primitive.name.isidentifier() else "op"
         )
@@ -77,7 +103,7 @@ def array_function(program: Program) -> Callable[..., Sequence[NDArray]]:
 class StraightLine(Executable):
     def __init__(self, program: Program, output_types: Sequence[ArrayType]) -> None:
         super().__init__(program, output_types)
-        self._function = array_function(program)
+        self._function = NUMPY(program)
         self.attempt = self._attempt
 
     def _attempt(self, *operands: Any) -> list[Concrete] | None:

@@ -35,6 +35,7 @@ class Buffer:
 
     def __init__(self, size: int, dtype: DType, origin: Origin | None = None) -> None:
         self.size, self.dtype, self.origin = size, dtype, origin
+        self.serial = next(_serials)  # by which to order them alike in every process
         self.alias: Buffer | None = None
         self.updated = False  # some elements are written more than once
         self.unrolled = False  # its last axis is written by separate statements

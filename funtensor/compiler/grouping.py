@@ -26,21 +26,14 @@ def group_steps(graph: Graph, block: Block, around: Step | None = None) -> None:
         elif isinstance(step, Matmul):
             _choose_matmul_rows(step)
     uses = [_uses(step) for step in steps]
-    if isinstance(around, Loop) and around.turns and _rows_never_meet(steps, uses):
+    if isinstance(around, Loop) and around.turns and rows_never_meet(steps):
         tileable = [step for step in steps if isinstance(step, Tileable)]
         work = sum(step.work for step in tileable)
         around.burst = min(len(around.turns), max(tuning.BURST_WORK // work, 1))
         local = {buffer for found in uses for buffer in found if block.may_move(buffer)}
         block.steps = tiled(graph, block, tileable, local, around.burst)
         return
-    hazards = Hazards()
-    needs: list[dict[int, bool]] = []  # the steps that each follows, and whether row by row
-    for time, step in enumerate(steps):
-        needs.append({t: _can_share(steps, uses, t, time) for t in hazards.before(step)})
-        hazards.record(step, time)
-
-    components = _ordered(_components(needs, _levels(steps, needs, uses)), needs)
-    members = [run for times in components for run in _runs(steps, times)]
+    members = [run for times in _sharing(steps, uses) for run in _runs(steps, times)]
     homes: dict[Buffer, set[int | None]] = defaultdict(set)
     for number, times in enumerate(members):
         for buffer, (_, by_row) in (item for time in times for item in uses[time].items()):
@@ -53,18 +46,34 @@ def group_steps(graph: Graph, block: Block, around: Step | None = None) -> None:
         block.steps += tiled(graph, block, tileable, local) if tileable else [steps[times[0]]]
 
 
+def runs_on_same_rows(steps: list[Step]) -> list[list[Step]]:
+    """The steps in a good order, in runs that could each go a row at a time."""
+    return [[steps[t] for t in times] for times in _sharing(steps, list(map(_uses, steps)))]
+
+
+def _sharing(steps: list[Step], uses: list[Rows]) -> list[list[int]]:
+    hazards = Hazards()
+    needs: list[dict[int, bool]] = []  # the steps that each follows, and whether row by row
+    for time, step in enumerate(steps):
+        needs.append({t: _can_share(steps, uses, t, time) for t in hazards.before(step)})
+        hazards.record(step, time)
+    return _ordered(_components(needs, _levels(steps, needs, uses)), needs)
+
+
 def _runs(steps: list[Step], times: list[int]) -> list[list[int]]:
     tileable = [step for t in times if isinstance(step := steps[t], Tileable)]
     cuts = like_sized_runs(tileable) if len(tileable) > 1 else []
     return [times[start:stop] for start, stop in itertools.pairwise([0, *cuts, len(times)])]
 
 
-def _rows_never_meet(steps: list[Step], uses: list[Rows]) -> bool:
+def rows_never_meet(steps: list[Step]) -> bool:
     """Whether each row of all that is written depends on no other, at this turn or a later one."""
     rows = {step.rows if isinstance(step, Tileable) else 1 for step in steps}
+    if len(rows) != 1 or rows == {1} or len(steps) > tuning.STEPS_PER_FUNCTION:
+        return False
+    uses = list(map(_uses, steps))
     written = {buffer for found in uses for buffer, (writes, _) in found.items() if writes}
-    apart = all(by_row for found in uses for b, (_, by_row) in found.items() if b in written)
-    return apart and len(rows) == 1 and rows != {1} and len(steps) <= tuning.STEPS_PER_FUNCTION
+    return all(by_row for found in uses for b, (_, by_row) in found.items() if b in written)
 
 
 def _shares_evenly(rows: int) -> bool:

@@ -95,9 +95,8 @@ class _Host:
 
 def _reductions_agree(a: Nest, b: Nest) -> bool:
     """Those over the first axis alone can accumulate in memory; the rest need one loop order."""
-    masks = {store.reduced for store in a.stores + b.stores} - {0}
-    inner = {mask & ~1 for mask in masks} - {0}
-    return len(masks) <= 1 or (len(inner) == 1 and a.extents[0] >= 4 * tuning.CORES)
+    inner = {store.reduced & ~1 for store in a.stores + b.stores} - {0}
+    return _reduce_alike(a, b) or (len(inner) == 1 and a.extents[0] >= 4 * tuning.CORES)
 
 
 def _is_mergeable(step: Step) -> bool:
@@ -107,7 +106,11 @@ def _is_mergeable(step: Step) -> bool:
     return not step.extents or not (scatters or step.copies)
 
 
-def merge_nests(graph: Graph, block: Block) -> None:
+def _reduce_alike(a: Nest, b: Nest) -> bool:
+    return len({store.reduced for store in a.stores + b.stores} - {0}) <= 1
+
+
+def merge_nests(graph: Graph, block: Block, mixes_reductions: bool = True) -> None:
     # Scalar code that waits for nothing goes first, where it keeps no two nests apart.
     prologue = _Host(graph, Nest((), []), 0)
     steps: list[Step] = [prologue.nest]
@@ -129,7 +132,10 @@ def merge_nests(graph: Graph, block: Block) -> None:
     for step in block.steps:
         time = len(steps)
         if isinstance(step, Nest) and _is_mergeable(step):
-            host = next((host for host in candidates(step) if host.absorb(step)), None)
+            fitting = (
+                x for x in candidates(step) if mixes_reductions or _reduce_alike(x.nest, step)
+            )
+            host = next((host for host in fitting if host.absorb(step)), None)
             if host is not None:
                 hazards.record(step, host.time)
                 continue

@@ -8,7 +8,10 @@ from funtensor.core.ir import Program
 
 
 def simplified(program: Program, for_kernels: bool, may_factor: bool = True) -> Program:
-    simplifier = Widening if for_kernels else Simplifier
+    return simplified_by(Widening if for_kernels else Simplifier, program, may_factor)
+
+
+def simplified_by(simplifier: type[Simplifier], program: Program, may_factor: bool) -> Program:
     simple = simplifier().simplified(program)
     if may_factor and has_candidates(simple):
         return simplifier().simplified(factored(program, []))

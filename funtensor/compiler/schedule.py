@@ -1,6 +1,6 @@
 """The passes in order: from a simplified program to groups of kernels over planned memory."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from funtensor.compiler.copies import drop_copies
@@ -33,14 +33,15 @@ class Schedule:
             pending += reversed(step.steps if isinstance(step, Group) else inner)
 
 
-def schedule(program: Program) -> Schedule:
+def schedule(program: Program, optimise: Callable[[Graph, Block], None] | None = None) -> Schedule:
+    """`optimise` makes the lowered block ready for its target, which is by default the CPU."""
     graph = Graph()
     inputs = [External(t.size, t.dtype) for t in program.input_types]
     outputs = [External(t.size, t.dtype) for t in program.output_types]
     fusion = Fusion(graph, program, in_loop=False)
     views = [View(graph, buffer, var.shape) for buffer, var in zip(inputs, program.inputs)]
     fusion.place(outputs, lower(fusion, views))
-    _optimise(graph, fusion.block)
+    (optimise or _optimise)(graph, fusion.block)
     return Schedule(inputs, outputs, fusion.block, Memory(fusion.block))
 
 

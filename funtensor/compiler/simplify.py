@@ -25,6 +25,7 @@ from funtensor.primitives.elementwise import Elementwise, like
 from funtensor.primitives.indexing import scatter
 from funtensor.primitives.lengths import length
 from funtensor.primitives.slicing import take_slice, whole
+from funtensor.primitives.transfer import transfer
 
 # (simplifier, *operands, **params) -> the result or results, or None to leave the equation be
 Rewrite = Callable[..., Any]
@@ -84,7 +85,7 @@ class Simplifier(Staging):
     def rewritten(self, primitive: Primitive, operands: Sequence[Array], params: Params) -> Any:
         if isinstance(primitive, Elementwise):
             if all(isinstance(x, Literal) for x in operands):
-                value = EVALUATION.apply(primitive, operands, params)
+                value = EVALUATION.on_host(primitive, operands, params)
                 return Literal(value._value, value.type)
             if (narrowed := self._before_broadcasting(primitive, operands, params)) is not None:
                 return narrowed
@@ -141,8 +142,8 @@ def _as_sums(simplifier: Simplifier, x: Array, axes: Any) -> Any:
     return length.expand(x, axes=axes)
 
 
-@rewrites(elementwise.stop_gradient)
-def _unmarked(simplifier: Simplifier, x: Array) -> Any:
+@rewrites(elementwise.stop_gradient, transfer)
+def _unmarked(simplifier: Simplifier, x: Array, **places: Any) -> Any:
     return x
 
 

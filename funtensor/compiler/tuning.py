@@ -61,3 +61,21 @@ PRIVATE_BYTES = 192 * 1024  # of results, above which they would not stay in one
 TASKS_PER_CORE = 8  # enough to even out a core that is late
 CHUNK_TERMS = 512  # additions in a row, above which a running sum is started afresh
 PARTIAL_BYTES = 64 * 2**20  # at most this much is spent on those fresh starts
+
+# GPUs. These follow from the design of recent NVIDIA chips; none has been tuned on one.
+THREADS = 256  # in a block
+FULL_THREADS = 128 * 1024  # that it takes to keep a GPU's memory busy
+BUSY_THREADS = 16 * 1024  # from which each may as well go through its own elements in order
+SERIAL = 32  # elements, up to which one thread goes through them in order anyway
+RADIX = 8  # totals that a thread combines in one round of a parallel sum
+MERGED_RUNS = 4  # that one pass of a sort makes into one
+THREAD_WORK = 800  # of one thread, above which a sum is spread over more blocks
+BLOCK_WORK = 50_000  # that one block does in about the time of a launch
+ROW_WORK = 400_000  # of a row, up to which a block takes all of it even if there are few rows
+LOOP_STEPS = 400  # in a loop or a branch, above which it is not one kernel
+SHARED_BYTES = 40 * 1024  # for each block; 48 KiB is the limit
+CUBLAS_TERMS = 2**27  # multiplications, from which a product repays leaving the graph for cuBLAS
+TILED_TERMS = 2**23  # multiplications, from which each thread has a tile of the result
+REGISTER_TILE = 4  # elements along each side of that tile
+GRAPH_LAUNCHES = 2048  # up to which the turns of a loop are unrolled into one graph
+POLLED_TURNS = 256  # of a loop, between two looks at whether to stop; a power of two

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Protocol, Self, TypeAlias, Type
 
 import numpy as np
 
+from funtensor.core.devices import Device, Place
 from funtensor.core.errors import located
 from funtensor.core.types import Typed
 
@@ -118,17 +119,29 @@ class Array(Typed):
     def __array_namespace__(self, *, api_version: str | None = None) -> Any:
         return ops.namespace(api_version)
 
+    # Devices
+
     @property
-    def device(self) -> str:
-        return "cpu"
+    def place(self) -> Place | None:
+        """None inside a compiled function, which runs wherever its arguments turn out to be."""
+        return None
+
+    @property
+    def device(self) -> Device | None:
+        return self.place and self.place.device
+
+    @property
+    def committed(self) -> bool:
+        """Whether it was placed on its device, or computed from an array that was."""
+        return self.place is not None and self.place.committed
 
     def to_device(self, device: Any, /, *, stream: None = None) -> Array:
         if stream is not None:
-            raise located(ValueError, "to_device: the CPU has no streams")
+            raise located(ValueError, "to_device: funtensor has one stream for each device")
         return ops.astype(self, self.dtype, device=device)
 
     def block_until_ready(self) -> Self:
-        """The array itself: on a CPU every result is ready when its call returns."""
+        """The array itself, once it is computed. On a CPU it is when its call returns."""
         return self
 
     def __copy__(self) -> Self:

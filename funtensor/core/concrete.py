@@ -7,6 +7,7 @@ import numpy as np
 
 from funtensor.core import dtypes
 from funtensor.core.array import Array
+from funtensor.core.devices import CPU, UNPLACED, Place
 from funtensor.core.dtypes import DType
 from funtensor.core.errors import located
 from funtensor.core.types import ArrayType
@@ -21,9 +22,10 @@ quiet = _QUIET.copy
 
 
 class Concrete(Array):
-    """An array in memory. Nobody writes to `_value` once it is here."""
+    """An array in the CPU's memory. Nobody writes to `_value` once it is here."""
 
     __slots__ = ("_value",)
+    place = UNPLACED
 
     def __init__(self, value: NDArray, type: ArrayType) -> None:
         self._value = value
@@ -66,6 +68,13 @@ class Snapshot(Concrete):
     """A copy of a NumPy array, taken when the array was used as an operand."""
 
     __slots__ = ()
+
+
+class Committed(Concrete):
+    """An array that was placed on the CPU, and so does not follow other operands to a GPU."""
+
+    __slots__ = ()
+    place = Place(CPU, committed=True)
 
 
 class _Donated(Concrete):

@@ -44,6 +44,7 @@ class Primitive:
 
     cost = 8  # of its scalar rule, in rough cycles for one vector
     spreads_nan = True  # its derivative may turn a zero cotangent into NaN
+    on_host = False  # its purpose is to run on the CPU, so on a GPU its operands are fetched
     # For loops, branches and collectives; `primitives.control.HigherOrder` describes them.
     split: Rule | None = None
     guard: Rule | None = None
@@ -112,25 +113,26 @@ class Primitive:
     def specialise(self, types: Sequence[ArrayType], result_type: Any, params: Params) -> Rule:
         """The implementation for one signature, as a function of NumPy arrays alone."""
 
-        # Generated code trusts types, and an array must own its memory: so check, and copy.
-        def checked(value: Any, expected: ArrayType) -> Any:
-            array = np.array(value, order="C")
-            if array.shape != expected.shape or array.dtype != expected.dtype:
-                raise located(
-                    TypeError,
-                    f"{self.name}: the implementation returned {array.dtype}{list(array.shape)}, "
-                    f"but the result type is {expected}",
-                )
-            return array
-
         def run(*values: Any) -> Any:
             views = [np.broadcast_to(value, np.shape(value)) for value in values]  # read-only
             result = self.implementation(*views, **params)
-            if self.multiple_results:
-                return [checked(v, t) for v, t in zip(result or (), result_type, strict=True)]
-            return checked(result, result_type)
+            # Copied, since an array must own its memory.
+            if not self.multiple_results:
+                return self.checked(np.array(result, order="C"), result_type)
+            pairs = zip(result or (), result_type, strict=True)
+            return [self.checked(np.array(value, order="C"), type) for value, type in pairs]
 
         return run
+
+    def checked(self, array: Any, expected: ArrayType) -> Any:
+        """A result of the implementation, whose type generated code will trust."""
+        if array.shape != expected.shape or array.dtype != expected.dtype:
+            raise located(
+                TypeError,
+                f"{self.name}: the implementation returned {array.dtype}{list(array.shape)}, "
+                f"but the result type is {expected}",
+            )
+        return array
 
 
 class Builtin(Primitive):

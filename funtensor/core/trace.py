@@ -6,7 +6,7 @@ does its work by applying primitives under its parent. The outermost trace evalu
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NoReturn, Self
@@ -59,8 +59,13 @@ class Evaluation(Trace):
     def __init__(self) -> None:
         self.name, self.staged, self.alive = "evaluation", False, True
         self.keeps_lines = False
+        self.routes = False  # whether arrays may be on other devices than the CPU
 
-    def apply(self, primitive: Primitive, operands: Sequence[Any], params: Params) -> Any:
+    def route(self, apply: Callable[..., Any] | None) -> None:
+        """Evaluate by this function from now on. Until then, devices cost the CPU no time."""
+        self.apply, self.routes = apply or self.on_host, apply is not None  # type: ignore[method-assign]
+
+    def on_host(self, primitive: Primitive, operands: Sequence[Any], params: Params) -> Any:
         key: tuple[Any, ...]
         if len(operands) == 2:
             x, y = operands
@@ -82,6 +87,8 @@ class Evaluation(Trace):
         result = _new(Concrete)  # without the call of __init__
         result._value, result.type = value if type.ndim else np.asarray(value), type
         return result
+
+    apply = on_host
 
 
 EVALUATION = Evaluation()

@@ -41,6 +41,7 @@ def _effect(name: str) -> Primitive:
         multiple_results=True,
         effectful=True,
     )
+    effect.on_host = True
     return effect
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from funtensor.compiler.passes import simplified
 from funtensor.compiler.schedule import Schedule
 from funtensor.compiler.steps import Block, Group, Loop, Step
-from funtensor.core.concrete import NDArray
+from funtensor.core.concrete import Concrete, NDArray
 from funtensor.core.errors import located
 from funtensor.core.trace import EVALUATION, current
 from funtensor.debug.kernels import Kernel, Survey
@@ -140,6 +140,8 @@ def profile(fun: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Profile:
     call, drivers = call_of(fun, args, kwargs), list[TimedDriver]()
     arrays = call.arrays(borrow=True)
     traced = call.trace([x.type for x in arrays], "profile")
+    if not all(isinstance(x, Concrete) for x in (*traced.captured, *arrays)):
+        raise located(TypeError, "profile times the CPU's kernels. For a GPU's, use Nsight.")
     program = simplified(traced.program, for_kernels=True)
 
     def timed(plan: Schedule) -> TimedDriver:

@@ -7,14 +7,16 @@ from typing import Any
 import numpy as np
 
 from funtensor.core.array import Array
-from funtensor.core.concrete import Concrete, NDArray
+from funtensor.core.concrete import NDArray
 from funtensor.core.errors import Source, located
 from funtensor.core.ir import Atom, Equation, Program, Var, prune
+from funtensor.core.trace import Tracer
 from funtensor.core.types import ArrayType
 from funtensor.export import container, schema
 from funtensor.export.reading import Reader
 from funtensor.primitives import control
 from funtensor.primitives.linalg.matrices import attach
+from funtensor.primitives.transfer import transfer
 from funtensor.random.keys import Key
 from funtensor.storage.atomic import PathLike
 from funtensor.transforms.adjoint import adjoint
@@ -31,7 +33,7 @@ _CONTAINERS = {tuple: "tuple", list: "list", dict: "dict", type(None): "none", K
 def trace_whole(name: str, call: Call) -> Traced:
     """The trace of a call that captures nothing from a transform around it."""
     found = call.trace_abstractly(name)
-    if not all(isinstance(x, Concrete) for x in found.captured):
+    if any(isinstance(x, Tracer) for x in found.captured):
         raise located(TypeError, f"{name}: the function closes over a value that is being traced")
     return found
 
@@ -53,6 +55,8 @@ def _plain(program: Program, differentiable: bool) -> Program:
 
     def apply(equation: Equation, operands: list[Array]) -> Sequence[Array]:
         primitive, params = equation.primitive, equation.params
+        if primitive is transfer:  # a loaded function runs where its arguments are
+            return operands
         if primitive is control.call:
             return prune(params["body"]).interpret(operands, apply)
         if primitive in (control.advance, replay):

@@ -164,8 +164,3 @@ def one_of(name: str, what: str, value: Any, choices: Collection[Any]) -> None:
 def no_out(name: str, out: None) -> None:
     if out is not None:
         raise located(TypeError, f"{name}: arrays are immutable, so `out` is not supported")
-
-
-def on_cpu(name: str, device: Any) -> None:
-    if device is not None and device != "cpu":
-        raise located(ValueError, f"{name}: the only device is 'cpu', not {device!r}")

@@ -8,20 +8,24 @@ import numpy as np
 from funtensor.core import dtypes
 from funtensor.core.array import Array, ArrayLike, Opaque
 from funtensor.core.concrete import Concrete, as_array, literal, quiet, wrap
+from funtensor.core.devices import UNPLACED
 from funtensor.core.dtypes import DType
 from funtensor.core.errors import ShapeError, located
-from funtensor.core.trace import Tracer, current
-from funtensor.numpy.arguments import dtype_or, on_cpu, one_of, operand, rearranged
+from funtensor.core.trace import EVALUATION, Tracer, current
+from funtensor.numpy.arguments import dtype_or, one_of, operand, rearranged
 from funtensor.numpy.promotion import cast, common_dtype
 from funtensor.primitives.arithmetic import make_complex
 from funtensor.primitives.elementwise import converted
 from funtensor.primitives.logic import bitcast
 from funtensor.primitives.shapes import iota, reduce_sum, reshaped
 from funtensor.primitives.slicing import concatenate
+from funtensor.primitives.transfer import beside
+from funtensor.transforms.devices import as_device, devices, on_device
 
 __all__ = ["array", "asarray", "astype", "copy", "from_dlpack"]
 
 _NUMBERS = (bool, int, float, complex)
+_DLPACK_CUDA = (2, 13)  # device memory, and managed memory
 _MAX_DEPTH = 64  # NumPy's limit on axes; it also stops at a list that contains itself
 
 
@@ -42,6 +46,16 @@ def _samples(nested: Sequence[Any], depth: int = 0) -> list[Any]:
     return list(
         {(type(x), getattr(x, "dtype", None), getattr(x, "type", None)): x for x in found}.values()
     )
+
+
+def _is_on_gpu(x: Any) -> bool:
+    return hasattr(x, "__dlpack_device__") and x.__dlpack_device__()[0] in _DLPACK_CUDA
+
+
+def _from_gpu(x: Any, copy: bool | None) -> Array:
+    gpu: Any = devices("gpu")[x.__dlpack_device__()[1]]
+    found: Array = gpu.imported(x, shared=copy is False)
+    return found
 
 
 def _is_foreign(x: Any) -> bool:
@@ -67,7 +81,9 @@ def _on_host(nested: Any) -> Any:
 def _from_lists(nested: Sequence[Any], dtype: Any) -> Array:
     samples = _samples(nested) or [0.0]
     target = dtype_or(dtype, common_dtype("asarray", samples)[0])
-    if any(isinstance(x, Tracer) for x in samples):
+    if any(
+        isinstance(x, Array) and (x.place != UNPLACED or isinstance(x, Tracer)) for x in samples
+    ):
         return _stacked(nested, target)
     if any(isinstance(x, Array) for x in samples):
         nested = _on_host(nested)
@@ -93,10 +109,18 @@ def asarray(
     >>> asarray([[1, 2], [3, 4]], "int8").shape
     (2, 2)
     """
-    on_cpu("asarray", device)
     one_of("asarray", "order", order, (None, "K", "C"))
     if isinstance(a, list | tuple) and a and isinstance(a[0], Opaque) and dtype is None:
-        return rearranged("asarray", lambda *xs: asarray(xs, copy=copy), a)
+        return rearranged("asarray", lambda *xs: asarray(xs, copy=copy, device=device), a)
+    x = _as_array(a, dtype, copy)
+    if device is None and (isinstance(a, Array) or copy is False or not EVALUATION.routes):
+        return x
+    if copy is False and x.device not in (None, as_device("asarray", device)):
+        raise located(ValueError, f"asarray: moving this from {x.device} to {device} needs a copy")
+    return on_device("asarray", x, device)
+
+
+def _as_array(a: Any, dtype: Any, copy: bool | None) -> Array:
     if not isinstance(a, Array | np.ndarray) and isinstance(a, (*_NUMBERS, list, tuple, range)):
         if copy is False:
             raise located(ValueError, f"asarray: a {type(a).__name__} cannot be shared")
@@ -104,6 +128,8 @@ def asarray(
             return _from_lists(a, dtype)
         if type(a) in _NUMBERS:
             return literal(a, dtype_or(dtype, type(a)), weak=False)
+    if not isinstance(a, Array | np.ndarray) and _is_on_gpu(a):
+        a = _from_gpu(a, copy)
     if isinstance(a, Array):
         source, target = a, dtype_or(dtype, a.dtype)
         shared = target == a.dtype
@@ -121,7 +147,7 @@ def asarray(
     if copy is False and not shared:
         raise located(ValueError, f"asarray: making this an array of {target} needs a copy")
     if copy and shared and isinstance(a, Concrete) and not current.get().staged:
-        return wrap(np.array(a))
+        return beside(wrap(np.array(a)), a.place)
     return converted(source, target)
 
 
@@ -146,17 +172,16 @@ def copy(a: ArrayLike, order: str | None = None) -> Array:
 
 def astype(x: ArrayLike, dtype: Any, /, *, copy: bool = False, device: Any = None) -> Array:
     """Convert to a dtype. Floats saturate to integers, and complex numbers give their real part."""
-    on_cpu("astype", device)
     target = dtype_or(dtype, float)
     if type(x) in _NUMBERS:
-        return cast(x, target)
-    return asarray(operand("astype", x), target, copy=copy or None)
+        x = cast(x, target)
+    return asarray(operand("astype", x), target, copy=copy or None, device=device)
 
 
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Array:
     """An array of any DLPack producer. It is a copy unless `copy=False`, as in `asarray`."""
-    on_cpu("from_dlpack", device)
-    return asarray(x if isinstance(x, Array) else np.from_dlpack(x), copy=copy)
+    source = x if isinstance(x, Array) or _is_on_gpu(x) else np.from_dlpack(x)
+    return asarray(source, copy=copy, device=device)
 
 
 def view(x: Array, dtype: Any) -> Array:

@@ -9,7 +9,7 @@ from funtensor.core import dtypes
 from funtensor.core.array import Array, ArrayLike
 from funtensor.core.concrete import Concrete, literal, wrap
 from funtensor.core.errors import located
-from funtensor.core.trace import current
+from funtensor.core.trace import EVALUATION, current
 from funtensor.core.types import ArrayType, Shape
 from funtensor.numpy import elementwise
 from funtensor.numpy.arguments import (
@@ -18,7 +18,6 @@ from funtensor.numpy.arguments import (
     dtype_or,
     fitted,
     integer,
-    on_cpu,
     one_axis,
     one_of,
     operand,
@@ -28,6 +27,8 @@ from funtensor.numpy.conversion import asarray
 from funtensor.numpy.promotion import cast, common_dtype, common_shape
 from funtensor.primitives.elementwise import converted
 from funtensor.primitives.shapes import broadcast, iota, moved, positions, reshaped, stretched
+from funtensor.primitives.transfer import beside
+from funtensor.transforms.devices import on_device
 
 __all__ = ["arange", "empty", "empty_like", "eye", "full", "full_like", "geomspace", "identity"]
 __all__ += ["indices", "linspace", "logspace", "meshgrid", "ones", "ones_like", "tri", "zeros"]
@@ -38,17 +39,17 @@ def _dense(name: str, value: Array, shape: Shape) -> Array:
     """Broadcast. Outside jit it is real memory, which compiled code takes without a copy."""
     result = fitted(name, value, shape)
     if isinstance(result, Concrete):
-        return Concrete(np.array(result._value, order="C"), result.type)
+        return beside(Concrete(np.array(result._value, order="C"), result.type), result.place)
     return result
 
 
 def _full(name: str, shape: Any, value: Any, dtype: Any, device: Any, weak: bool = False) -> Array:
-    on_cpu(name, device)
     type_ = ArrayType(as_shape(name, shape), dtypes.canonical(dtype), weak)
-    if type(value) is int and value == 0 and not current.get().staged:
-        return Concrete(np.zeros(type_.shape, type_.dtype), type_)  # untouched pages are free
+    if type(value) is int and value == 0 and not (current.get().staged or EVALUATION.routes):
+        zeros = np.zeros(type_.shape, type_.dtype)  # untouched pages are free
+        return on_device(name, Concrete(zeros, type_), device)
     value = asarray(value) if isinstance(value, list | tuple) else value
-    return _dense(name, cast(value, type_.dtype, weak), type_.shape)
+    return _dense(name, on_device(name, cast(value, type_.dtype, weak), device), type_.shape)
 
 
 def full(shape: ShapeLike, fill_value: Any, dtype: Any = None, *, device: Any = None) -> Array:
@@ -78,6 +79,8 @@ def empty(shape: ShapeLike, dtype: Any = None, *, device: Any = None) -> Array:
 def _like(name: str, a: Any, value: Any, dtype: Any, shape: Any, device: Any) -> Array:
     if isinstance(a, np.ndarray):
         a = ArrayType(a.shape, a.dtype)
+    elif device is None and EVALUATION.routes and isinstance(a, Array) and a.committed:
+        device = a.device
     model = a if isinstance(a, ArrayType) else operand(name, a).type
     shape = model.shape if shape is None else shape
     weak = model.weak and dtype is None
@@ -114,7 +117,6 @@ def arange(
     start: Any, stop: Any = None, step: Any = None, dtype: Any = None, *, device: Any = None
 ) -> Array:
     """The numbers from `start` up to `stop`, `step` apart. All three are static."""
-    on_cpu("arange", device)
     bounds = [0, start] if stop is None else [start, stop]
     bounds.append(1 if step is None else step)
     target = dtype_or(dtype, common_dtype("arange", bounds)[0])
@@ -137,7 +139,7 @@ def arange(
             literal(end, target)  # raises if it does not fit
         start, step = _wrapped(start), _wrapped(step)
     values = values if step == 1 else values * step
-    return converted(values if start == 0 else values + start, target)
+    return on_device("arange", converted(values if start == 0 else values + start, target), device)
 
 
 @overload
@@ -174,7 +176,6 @@ def linspace(  # type: ignore[misc]
     device: Any = None,
 ) -> Array | tuple[Array, Array]:
     """`num` evenly spaced values along a new axis, and with `retstep` their spacing too."""
-    on_cpu("linspace", device)
     (num,) = as_shape("linspace", num)
     natural, weak = common_dtype("linspace", [start, stop])
     natural = dtypes.inexact_of(natural)
@@ -191,6 +192,7 @@ def linspace(  # type: ignore[misc]
     if dtypes.KIND[target] in dtypes.INTEGERS:
         values = elementwise.floor(values)
     values = moved(converted(values, target), 0, one_axis("linspace", axis, len(shape)))
+    values = on_device("linspace", values, device)
     return (values, converted(step, natural, weak)) if retstep else values
 
 
@@ -238,11 +240,11 @@ def eye(
     N: int, M: int | None = None, k: ArrayLike = 0, dtype: Any = None, *, device: Any = None
 ) -> Array:
     """An [N, M] matrix with ones on its k-th diagonal."""
-    on_cpu("eye", device)
     if type(k) is int and not current.get().staged:  # without an int64 matrix on the way
         shape = as_shape("eye", (N, N if M is None else M))
-        return wrap(np.eye(shape[0], shape[1], k, dtype_or(dtype, float)))
-    return converted(_above_diagonal("eye", N, M) == k, dtype_or(dtype, float))
+        return on_device("eye", wrap(np.eye(shape[0], shape[1], k, dtype_or(dtype, float))), device)
+    ones = converted(_above_diagonal("eye", N, M) == k, dtype_or(dtype, float))
+    return on_device("eye", ones, device)
 
 
 def identity(n: int, dtype: Any = None) -> Array:

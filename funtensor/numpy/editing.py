@@ -8,8 +8,8 @@ import numpy as np
 
 from funtensor.core import dtypes
 from funtensor.core.array import Array, ArrayLike
-from funtensor.core.concrete import Concrete
 from funtensor.core.errors import ShapeError, located
+from funtensor.core.trace import Tracer
 from funtensor.numpy.arguments import (
     ShapeLike,
     as_shape,
@@ -59,7 +59,7 @@ def delete(
     if index.type.kind == "b" and index.shape != (n,):
         raise located(ShapeError, f"delete: a mask of shape {index.shape} for an axis of size {n}")
     if (
-        isinstance(index, Concrete)
+        not isinstance(index, Tracer)
         or index.type.kind == "b"
         or not (assume_unique_indices or index.size == 1)
     ):

@@ -17,7 +17,6 @@ from funtensor.numpy.arguments import (
     integer,
     integers,
     many_axes,
-    on_cpu,
     one_of,
     operand,
 )
@@ -138,15 +137,13 @@ def ihfft(a: ArrayLike, n: int | None = None, axis: int = -1, norm: Norm = None)
 
 
 def _frequencies(name: str, n: int, d: ArrayLike, dtype: Any, device: Any, real: bool) -> Array:
-    on_cpu(name, device)
     n, dtype, spacing = integer(name, "n", n), dtype_or(dtype, float), operand(name, d)
     if n < 1 or spacing.ndim or dtypes.KIND[dtype] not in dtypes.INEXACT:
         wanted = "a positive n, one spacing and a floating dtype"
         raise located(ValueError, f"{name} takes {wanted}, not {n}, {spacing.type} and {dtype}")
     k = arange(n // 2 + 1) if real else (arange(n) + n // 2) % n - n // 2
-    return (k.astype(dtypes.float64) / (n * inexact(name, spacing).astype(dtypes.float64))).astype(
-        dtype
-    )
+    length = n * inexact(name, spacing).astype(dtypes.float64)
+    return (k.astype(dtypes.float64) / length).astype(dtype, device=device)
 
 
 def fftfreq(n: int, d: ArrayLike = 1.0, *, dtype: Any = None, device: Any = None) -> Array:

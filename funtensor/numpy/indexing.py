@@ -6,8 +6,8 @@ from typing import Any
 
 from funtensor.core import dtypes
 from funtensor.core.array import Array, ArrayLike
-from funtensor.core.concrete import Concrete
 from funtensor.core.errors import ConcretizationError, ShapeError, located
+from funtensor.core.trace import Tracer
 from funtensor.core.types import Shape
 from funtensor.numpy import elementwise
 from funtensor.numpy.arguments import (
@@ -182,7 +182,7 @@ def update(
     order = subscript.order()
     view = transposed(subscript.view(x), order)
     one_mask = len(picks) == 1 and picks[0].type.kind == "b"
-    if one_mask and (values.size == 1 or not isinstance(picks[0], Concrete)):
+    if one_mask and (values.size == 1 or isinstance(picks[0], Tracer)):
         view = _masked_update(name, subscript, view, values, how)
     else:
         indices = subscript.indices(mode, wrap_negative_indices)

@@ -12,6 +12,7 @@ import numpy as np
 from funtensor.core import dtypes
 from funtensor.core.array import Array, ArrayLike
 from funtensor.core.concrete import Concrete, wrap
+from funtensor.core.devices import UNPLACED
 from funtensor.core.errors import ConcretizationError, ShapeError, located
 from funtensor.core.trace import Tracer
 from funtensor.numpy.arguments import (
@@ -32,6 +33,7 @@ from funtensor.numpy.running import cumsum, cumulative_sum
 from funtensor.primitives.checks import ensure
 from funtensor.primitives.elementwise import converted
 from funtensor.primitives.shapes import filled, iota, reshaped, unreduced
+from funtensor.primitives.transfer import beside
 
 __all__ = ["argwhere", "compress", "extract", "flatnonzero", "nonzero", "repeat", "trim_zeros"]
 
@@ -50,7 +52,7 @@ def known(name: str, x: Array, option: str | None = "size") -> np.ndarray[Any, A
 def true_positions(name: str, mask: Array, size: int | None) -> Array:
     """Where a vector is true, padded to `size` with its length, which no index reaches."""
     if size is None:
-        return wrap(np.flatnonzero(known(name, mask)))
+        return beside(wrap(np.flatnonzero(known(name, mask))), mask.place)
     (size,) = as_shape(name, size)
     ranks = where(mask, cumsum(mask) - 1, size)
     blank = filled(len(mask), (size,), dtypes.int64)
@@ -58,7 +60,11 @@ def true_positions(name: str, mask: Array, size: int | None) -> Array:
 
 
 def _flat_nonzero(name: str, x: Array, size: int | None) -> Array:
-    mask = wrap(np.asarray(x).ravel() != 0) if isinstance(x, Concrete) else truth(name, x).ravel()
+    mask = (
+        wrap(np.asarray(x).ravel() != 0)
+        if x.place is UNPLACED and isinstance(x, Concrete)
+        else truth(name, x).ravel()
+    )
     return true_positions(name, mask, size)
 
 

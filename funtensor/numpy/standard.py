@@ -4,9 +4,11 @@ import sys
 from types import ModuleType
 from typing import Any
 
+from funtensor.core.devices import UNPLACED, Device, default_place
 from funtensor.core.dtypes import HALVES, KIND, DType, canonical
-from funtensor.numpy.arguments import on_cpu, one_of
+from funtensor.numpy.arguments import one_of
 from funtensor.numpy.datatypes import isdtype
+from funtensor.transforms.devices import devices
 
 __all__ = ["__array_api_version__", "__array_namespace_info__"]
 
@@ -24,19 +26,17 @@ class Info:
         # As for any library that traces: they work eagerly, but portable code must not need them.
         return {"boolean indexing": False, "data-dependent shapes": False, "max dimensions": 64}
 
-    def default_device(self) -> str:
-        return "cpu"
+    def default_device(self) -> Device:
+        return (default_place.get() or UNPLACED).device
 
-    def devices(self) -> tuple[str, ...]:
-        return ("cpu",)
+    def devices(self) -> tuple[Device, ...]:
+        return tuple(devices())
 
     def default_dtypes(self, *, device: Any = None) -> dict[str, DType]:
-        on_cpu("default_dtypes", device)
         kinds = {"real floating": float, "complex floating": complex, "integral": int}
         return {kind: canonical(python) for kind, python in (kinds | {"indexing": int}).items()}
 
     def dtypes(self, *, device: Any = None, kind: Any = None) -> dict[str, DType]:
-        on_cpu("dtypes", device)
         standard = [dtype for dtype in KIND if dtype not in HALVES]
         return {dtype.name: dtype for dtype in standard if kind is None or isdtype(dtype, kind)}
 

@@ -15,7 +15,7 @@ from funtensor.core import dtypes
 from funtensor.core.array import Array
 from funtensor.core.concrete import Concrete, as_array, literal
 from funtensor.core.errors import ConcretizationError, ShapeError, located
-from funtensor.core.trace import current
+from funtensor.core.trace import Tracer, current
 from funtensor.core.types import Shape
 from funtensor.numpy.conversion import asarray
 from funtensor.numpy.elementwise import clip, minimum, where
@@ -85,13 +85,13 @@ def resolved(index: Array, axis: int, size: int, mode: str | None, wrap: bool = 
 
 
 def _positions(mask: Array) -> list[Array]:
-    if not isinstance(mask, Concrete):
+    if isinstance(mask, Tracer):
         raise located(
             ConcretizationError,
             f"the shape of x[mask] depends on the contents of a traced {mask.type}. Use "
             "`where(mask, x, 0)`, a reduction's `where=`, or `nonzero(mask, size=...)`.",
         )
-    return [as_array(i) for i in np.nonzero(mask._value)]
+    return [as_array(i) for i in np.nonzero(np.asarray(mask))]
 
 
 @dataclass(slots=True)

@@ -1,5 +1,6 @@
 """The arguments of a call to a function that is to be traced: which are static, and their key."""
 
+import copy
 import inspect
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -127,7 +128,12 @@ class Call:
         flat = FlatFunction(positional, tree.structure(tuple(input_types)))
         program, captured = stage(flat, input_types, f"{name} of {name_of(self.fun)}")
         # Arrays of our own, so that donating the user's does not take them away.
-        held = [Concrete(x._value, x.type) if isinstance(x, Concrete) else x for x in captured]
+        held = [
+            Concrete(x._value, x.type)
+            if isinstance(x, Concrete) and not x.committed
+            else copy.copy(x)
+            for x in captured
+        ]
         return Traced(program, held, flat.result)
 
     def trace_abstractly(self, name: str) -> "Traced":
@@ -164,4 +170,4 @@ class Traced:
     program: Program
     captured: list[Array]
     result: Structure
-    shortcuts: dict[tuple[type, ...], Shortcut] = field(default_factory=dict)
+    shortcuts: dict[Hashable, Shortcut] = field(default_factory=dict)

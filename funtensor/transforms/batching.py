@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from funtensor.core.array import Array
+from funtensor.core.devices import Place
 from funtensor.core.errors import ShapeError, located
 from funtensor.core.masks import Mask
 from funtensor.core.primitive import Builtin, Params, Primitive
@@ -20,6 +21,10 @@ class Example(Tracer):
     def __init__(self, trace: Trace, batch: Array) -> None:
         self.owner, self.batch = trace, batch
         self.type = batch.type.with_shape(batch.type.shape[1:])
+
+    @property
+    def place(self) -> Place | None:
+        return self.batch.place
 
     def _advice(self) -> str:
         return "It differs between examples. " + super()._advice()

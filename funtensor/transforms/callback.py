@@ -48,7 +48,7 @@ callback: Primitive = Primitive(
     batch=_batch,
     multiple_results=True,
 )
-callback.guard = _guard
+callback.guard, callback.on_host = _guard, True
 
 
 def pure_callback(

@@ -79,6 +79,8 @@ class Collective(Builtin):
     what the user asked for; the ranks compare that and the `paths` before they send.
     """
 
+    on_host = True
+
     def __init__(self, name: str, stacks: bool, transpose: Rule) -> None:
         self.stacks = stacks  # the examples along a new first axis; otherwise it adds them
         super().__init__(

@@ -10,11 +10,10 @@ from typing import Any, Generic, TypeVar
 from funtensor import tree
 from funtensor.core import dtypes
 from funtensor.core.array import Array
-from funtensor.core.concrete import Concrete
 from funtensor.core.errors import located
 from funtensor.core.masks import chosen, cut, merged, present, rejected
 from funtensor.core.staging import stage
-from funtensor.core.trace import EVALUATION, current, under
+from funtensor.core.trace import EVALUATION, Tracer, current, under
 from funtensor.core.types import ArrayType
 from funtensor.primitives.control import custom
 from funtensor.primitives.rules import Tangent
@@ -100,7 +99,7 @@ class CustomFunction(Generic[R]):
                 TypeError, f"{name_of(self)} has custom rules, so no keyword-only arguments"
             )
         call = _Call(self, bound.args)
-        if all(isinstance(x, Concrete) for x in call.values):
+        if not any(isinstance(x, Tracer) for x in call.values):
             return self.fun(*bound.args)
         results: Sequence[Array]
         held = closed_over(self.fun, self.rules(), call.nondiff)

@@ -9,6 +9,7 @@ from funtensor import tree
 from funtensor.core import dtypes
 from funtensor.core.array import Array
 from funtensor.core.concrete import as_array, literal
+from funtensor.core.devices import Place
 from funtensor.core.errors import located
 from funtensor.core.ir import Program
 from funtensor.core.masks import chosen, merged
@@ -18,6 +19,7 @@ from funtensor.primitives import elementwise
 from funtensor.primitives.elementwise import converted
 from funtensor.primitives.rules import Tangent
 from funtensor.primitives.shapes import or_zeros
+from funtensor.primitives.transfer import beside
 from funtensor.transforms.boundary import (
     FlatFunction,
     conformed,
@@ -39,7 +41,7 @@ class Linearization:
     """A flat function's results at a point, and its derivative there as a tape."""
 
     def __init__(self, function: FlatFunction, primals: Sequence[Array], name: str) -> None:
-        self.types = [x.type for x in primals]
+        self.types, self.places = [x.type for x in primals], [x.place for x in primals]
         self.inexact = [t.kind in dtypes.INEXACT for t in self.types]
         with Tape(name) as tape:
             tracers = [tape.fresh(t) for t in chosen(self.types, self.inexact)]
@@ -67,13 +69,14 @@ class Linearization:
     def backward(self, cotangents: Sequence[Tangent]) -> list[Tangent]:
         """A cotangent for each primal; None for those of integers and booleans."""
         found = pull_back(self.equations, self.inputs, self.outputs, cotangents)
-        return merged(self.inexact, map(_settled, found, chosen(self.types, self.inexact)))
+        types, places = chosen(self.types, self.inexact), chosen(self.places, self.inexact)
+        return merged(self.inexact, map(_settled, found, types, places))
 
 
-def _settled(derivative: Tangent, type: ArrayType) -> Array:
+def _settled(derivative: Tangent, type: ArrayType, place: Place | None = None) -> Array:
     if isinstance(derivative, Tracer) and not derivative.owner.alive:
         raise derivative.leaked()
-    return converted(or_zeros(derivative, type), type.dtype, type.weak)
+    return beside(converted(or_zeros(derivative, type), type.dtype, type.weak), place)
 
 
 def _derivatives_like(
@@ -118,7 +121,7 @@ def jvp(
     values, structure = flatten_arrays(tuple(primals), "primals")
     flat = FlatFunction(fun, structure, has_aux)
     results, found = push_forward(flat, values, _tangents_like(tuple(tangents), structure, values))
-    settled = [_settled(tangent, x.type) for tangent, x in zip(found, results)]
+    settled = [_settled(tangent, x.type, x.place) for tangent, x in zip(found, results)]
     return _with_aux(flat, flat.result.unflatten(results), flat.result.unflatten(settled))
 
 
@@ -251,7 +254,8 @@ def value_and_grad(
             )
         require_seedable("grad", flat, linear.results, holomorphic)
         (value,) = linear.results
-        cotangents = linear.backward([literal(1, value.dtype, value.type.weak)])
+        seed = beside(literal(1, value.dtype, value.type.weak), value.place)
+        cotangents = linear.backward([seed])
         return (value, flat.aux) if has_aux else value, flat.arguments.unflatten(cotangents)[0]
 
     return evaluate

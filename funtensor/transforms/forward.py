@@ -6,6 +6,7 @@ from typing import Any
 from funtensor import tree
 from funtensor.core.array import Array
 from funtensor.core.concrete import NDArray
+from funtensor.core.devices import Place
 from funtensor.core.primitive import Builtin, Params, Primitive
 from funtensor.core.trace import Trace, Tracer, current
 from funtensor.core.types import ArrayType
@@ -24,6 +25,10 @@ class Dual(Tracer):
 
     def __repr__(self) -> str:
         return f"Tracer({self.primal!r}, by {self.owner.name})"
+
+    @property
+    def place(self) -> Place | None:
+        return self.primal.place
 
     def _contents(self, purpose: str, discrete: bool = False) -> NDArray:
         if discrete and self.owner.alive:

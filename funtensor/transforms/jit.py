@@ -11,11 +11,10 @@ from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, overload
 from funtensor.backends import BACKENDS, compiled
 from funtensor.core.array import Array
 from funtensor.core.cache import Cache
-from funtensor.core.concrete import Concrete
 from funtensor.core.errors import Source, located, user_source, within
 from funtensor.core.ir import Program
 from funtensor.core.masks import merged
-from funtensor.core.trace import EVALUATION, current
+from funtensor.core.trace import EVALUATION, Tracer, current
 from funtensor.transforms.arguments import Call, Names, Numbers, Selection, Traced
 from funtensor.transforms.boundary import require_callable
 from funtensor.transforms.call import apply_program
@@ -50,6 +49,19 @@ class Signature(NamedTuple):
     leaves: Sequence[Any]  # the type of each array, and the value of each static argument
     key: Hashable
     source: Source
+
+
+def _anywhere(program: Program, backend: str, donated: Sequence[int]) -> Callable[..., Any]:
+    """Like an executable's `attempt`, but on whichever device the operands are."""
+    from funtensor.backends.placement import run
+
+    types = program.input_types
+
+    def attempt(*operands: Any) -> Sequence[Array] | None:
+        fits = all(isinstance(x, Array) and x.type is t for x, t in zip(operands, types))
+        return run(program, backend, operands, donated) if fits else None
+
+    return attempt
 
 
 class Jitted(Generic[P, R]):
@@ -93,7 +105,7 @@ class Jitted(Generic[P, R]):
         traced = self._traces.get(key)
         if traced is None:
             traced = self._trace(call, arrays, key)
-            if all(isinstance(x, Concrete) for x in traced.captured):
+            if not any(isinstance(x, Tracer) for x in traced.captured):
                 self._traces.put(key, traced)
         operands = [*traced.captured, *arrays]
         if trace.staged:
@@ -103,7 +115,10 @@ class Jitted(Generic[P, R]):
         else:
             first = len(traced.captured)
             donated = [first + i for i in call.positions(self._donated)]
-            results = compiled(traced.program, self._backend)(*operands, donated=donated)
+            if EVALUATION.routes:
+                results = _anywhere(traced.program, self._backend, donated)(*operands)
+            else:
+                results = compiled(traced.program, self._backend)(*operands, donated=donated)
             self._add_shortcut(call, traced, donated)
         return traced.result.unflatten(results)
 
@@ -115,10 +130,13 @@ class Jitted(Generic[P, R]):
             return call.trace(input_types, "jit")
 
     def _add_shortcut(self, call: Call, traced: Traced, donated: Sequence[int]) -> None:
-        kinds = tuple(map(type, call.leaves))
+        kinds = EVALUATION.routes, *map(type, call.leaves)
         shortcut = traced.shortcuts.get(kinds)
         if shortcut is None:
-            attempt = compiled(traced.program, self._backend).donating(donated)
+            if EVALUATION.routes:
+                attempt = _anywhere(traced.program, self._backend, donated)
+            else:
+                attempt = compiled(traced.program, self._backend).donating(donated)
             shortcut = make_shortcut(
                 call.structure, call.leaves, traced.captured, attempt, traced.result
             )

@@ -9,10 +9,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from funtensor.core.array import Array
-from funtensor.core.concrete import Concrete, as_array
+from funtensor.core.concrete import as_array
 from funtensor.core.dtypes import get_default_float
 from funtensor.core.errors import GENERATED
 from funtensor.core.ir import exact_key
+from funtensor.core.trace import EVALUATION
 from funtensor.tree import Structure
 from funtensor.tree.nodes import KIND_OF
 from funtensor.tree.walk import Node
@@ -79,7 +80,7 @@ class _Writer:
         if isinstance(sample, Static):
             self.miss_unless_same(name, sample.value)
             return
-        if not isinstance(sample, Concrete):  # the compiled function itself checks an Array
+        if not isinstance(sample, Array):  # the compiled function itself checks an Array
             self.miss_if(f"type({name}) is not {self.constant(type(sample))}")
             self.lines.append(f"{name} = as_array({name}, 'an argument', True)")
         self.arrays.append(name)
@@ -114,6 +115,7 @@ def make_shortcut(
     writer.miss_if(
         f"{writer.constant(get_default_float)}() is not {writer.constant(get_default_float())}"
     )
+    writer.miss_if(f"{writer.constant(EVALUATION)}.routes is not {EVALUATION.routes}")
     assert arguments.root is not None
     for node, name in zip(arguments.root[2], ("args", "kwargs")):
         writer.open(node, name)

@@ -10,7 +10,7 @@ import funtensor as ft
 import funtensor.numpy as fnp
 from funtensor import lax
 from funtensor.backends.python_loops import CONTROL_FLOW
-from funtensor.backends.straight import array_function
+from funtensor.backends.straight import NUMPY
 from funtensor.compiler.passes import simplified
 from funtensor.compiler.schedule import schedule
 from funtensor.core.concrete import quiet
@@ -161,7 +161,7 @@ def mended(f, *args):
 
     program = simplified(ft.make_ir(f)(*args), for_kernels=False)
     with mock.patch.dict(CONTROL_FLOW, {control.mend: counting}):
-        quiet().run(array_function(program), *map(np.asarray, ft.tree.leaves(args)))
+        quiet().run(NUMPY(program), *map(np.asarray, ft.tree.leaves(args)))
     return sum(count)
 
 

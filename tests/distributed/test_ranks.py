@@ -58,6 +58,8 @@ def check_collectives(ranks):
         expected = ft.tree.map(lambda x, rank=rank: x[rank], every)
         alike(found["eager"], expected)
         alike(found["jit"], expected)
+        alike(found["gpu"], expected)
+        alike(found["eager gpu"], expected[0])
         alike(found["grad of jit"], slopes[rank])
         same(found["shadowed"], [rows[rank].sum()] * 3)
         by_numpy = [rows.sum(0), rows.mean(0), rows.max(0), rows.min(0), rows]

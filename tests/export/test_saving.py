@@ -143,4 +143,4 @@ def test_every_primitive_has_its_place_in_the_format():
     for module in pkgutil.walk_packages(ft.primitives.__path__, "funtensor.primitives."):
         values = vars(importlib.import_module(module.name)).values()
         found.update(x.name for x in values if isinstance(x, Builtin))
-    assert found - set(SIGNATURES) == {"advance", "call", "mend", "refuse"}
+    assert found - set(SIGNATURES) == {"advance", "call", "mend", "refuse", "transfer"}

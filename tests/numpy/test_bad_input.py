@@ -49,7 +49,7 @@ STATIC = [
     (lambda x: fnp.split(x, 2, 1), ValueError, "equal sections"),
     (lambda x: fnp.zeros(-1), ValueError, "negative"),
     (lambda x: fnp.ones(2, str), TypeError, "booleans and numbers"),
-    (lambda x: fnp.ones(2, device="gpu"), ValueError, "only device"),
+    (lambda x: fnp.ones(2, device="tpu"), ValueError, "kind of device"),
     (lambda x: fnp.arange(0, 1, 0), ValueError, "steps of 0"),
     (lambda x: fnp.arange(300, dtype="int8"), OverflowError, "299"),
     (lambda x: fnp.asarray([[1], [2, 3]]), ValueError, "asarray"),

@@ -17,7 +17,8 @@ Functions may return trees. `Row` and `Arg` list the other options.
 
 `test_ops.py` shows for each row that values and dtypes are the reference's; that first and second
 derivatives, in both modes, are its finite differences; that JVP and VJP are adjoint; that vmap is
-a loop; and that both backends of jit equal eager. Run one file's rows with `-k "name_of_file:"`.
+a loop; and that both backends of jit, and an emulated GPU, equal eager. Run one
+file's rows with `-k "name_of_file:"`.
 
 `test_coverage.py` fails for a primitive that no row reaches. One that no traced program of a row
 can show may instead be named in a row file's `TESTED_IN = {"call": "tests/.../test_x.py"}`.

@@ -18,6 +18,7 @@ from funtensor.testing.differences import central
 from funtensor.testing.functions import flat, like, restricted
 from funtensor.testing.laws import check_vmap
 from funtensor.testing.rounding import arrays_of, magnitude, widened
+from tests.cuda.watched import watched
 from tests.ops.functions import gradient, main_dtype, moving
 from tests.ops.inputs import Draw, drawn, draws, generator, operands
 from tests.ops.reference import expected
@@ -204,13 +205,16 @@ def check_jit(row, extra):
         return [case(values) for case, values in zip(cases, calls)]
 
     jitted = {backend: ft.jit(program, backend=backend) for backend in ("numpy", "native")}
+    gpu = watched(assembles=row.exhaustive or LONG)
     for seed in range(2):
         calls = [case.operands(row, seed) for case in cases]
         shared = ft.tree.map(lambda x: fnp.asarray(x, copy=False), calls)
         eager = program(shared)
-        for backend, function in jitted.items():
-            for case, values, found, wanted in zip(cases, calls, function(shared), eager):
-                what = f"on the {backend} backend, {case.function.__name__} in {case.dtype}"
+        results = {f"the {backend} backend": f(shared) for backend, f in jitted.items()}
+        results["the emulated GPU"] = jitted["native"](ft.device_put(shared, gpu))
+        for where, result in results.items():
+            for case, values, found, wanted in zip(cases, calls, result, eager):
+                what = f"on {where}, {case.function.__name__} in {case.dtype}"
                 Tolerance(case.match, row.slack).check(found, wanted, what, values)
 
 

@@ -6,6 +6,7 @@ again with `--verbose` to see the program. FUNTENSOR_NUM_THREADS sets the thread
 
 import argparse
 import faulthandler
+import functools
 import os
 import random
 import sys
@@ -72,18 +73,26 @@ def target_aarch64():
 TARGETS = {"host": lambda: None, "avx2": target_avx2, "aarch64": target_aarch64}
 
 
-def failure(recipe, place):
+def emulated(size, assembles):
+    from tests.cuda.watched import shrink, watched  # which loads LLVM
+
+    if size == "small":
+        shrink(setattr)
+    return [watched(assembles=assembles), watched(backwards=True)]
+
+
+def failure(recipe, check):
     try:
-        check_sample(written(recipe), place)
+        check(written(recipe))
     except Exception as error:
         return error
     return None
 
 
-def shrunk(recipe, error, place):
+def shrunk(recipe, error, check):
     for i in reversed(range(len(recipe))):
         shorter = recipe[:i] + recipe[i + 1 :]
-        if shorter and type(other := failure(shorter, place)) is type(error):
+        if shorter and type(other := failure(shorter, check)) is type(error):
             recipe, error = shorter, other
     return recipe, error
 
@@ -95,21 +104,25 @@ def main():
     parser.add_argument("--steps", type=int, default=8, help="at most, in one program")
     parser.add_argument("--target", choices=TARGETS, default="host")
     parser.add_argument("--guard-pages", action="store_true")
+    parser.add_argument("--gpu", choices=["usual", "small"], help="emulate one of this size too")
+    parser.add_argument("--assemble", action="store_true", help="and give its PTX to ptxas")
     parser.add_argument("--verbose", action="store_true")
     options = parser.parse_args()
     os.environ["FUNTENSOR_CACHE_DIR"] = ""
     faulthandler.enable()
     TARGETS[options.target]()
     place, failures = guard_pages() if options.guard_pages else np.asarray, 0
+    gpus = emulated(options.gpu, options.assemble) if options.gpu else ()
+    check = functools.partial(check_sample, place=place, gpus=gpus)
     for done, seed in enumerate(range(options.first, options.first + options.count), 1):
         rng = random.Random(seed)
         steps = range(rng.randint(2, options.steps))
         recipe = [(rng.randrange(len(KINDS)), rng.getrandbits(32)) for _ in steps]
         if options.verbose:
             print(seed, written(recipe), flush=True)
-        if error := failure(recipe, place):
+        if error := failure(recipe, check):
             failures += 1
-            recipe, error = shrunk(recipe, error, place)
+            recipe, error = shrunk(recipe, error, check)
             print(f"seed {seed}: {error!r}", flush=True)
             print(written(recipe), flush=True)
         if done % 100 == 0 or done == options.count:

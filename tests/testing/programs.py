@@ -300,8 +300,8 @@ def programs():
     return st.lists(steps, min_size=1, max_size=8).map(written)
 
 
-def check_sample(sample, place=lambda x: x):
-    """Every backend agrees with evaluation by NumPy, one primitive at a time."""
+def check_sample(sample, place=lambda x: x, gpus=()):
+    """Every backend and each of `gpus` agrees with NumPy's evaluation, one primitive at a time."""
     exec(sample.source, names := dict(NAMES))
     f, arguments = names["f"], [fnp.asarray(place(x), copy=False) for x in sample.arguments()]
     with Stepping():
@@ -311,4 +311,9 @@ def check_sample(sample, place=lambda x: x):
         Tolerance().check(
             found, wanted, f"on the {backend} backend it", again=[lambda: f(*arguments)]
         )
+    on_gpus = [ft.jit(f)(*ft.device_put(arguments, gpu)) for gpu in gpus]
+    for gpu, found in zip(gpus, on_gpus):
+        Tolerance().check(found, wanted, f"on {gpu} it", again=[lambda: f(*arguments)])
+    if len(gpus) == 2 and gpus[0].platform == gpus[1].platform:  # or else threads race
+        Tolerance("bits").check(*on_gpus, "with threads in the opposite order it")
     Tolerance("bits").check(arguments, list(sample.arguments()), "an argument, after the call,")

@@ -8,12 +8,22 @@ import pytest
 from hypothesis import given
 
 from funtensor.primitives.arithmetic import subtract
+from tests.cuda.watched import shrink, watched
 from tests.testing.programs import Sample, check_sample, programs
 
 
 @given(programs())
 def test_backends_agree(sample):
     check_sample(sample)
+
+
+@pytest.mark.parametrize("is_small", [False, True])
+@given(programs())
+def test_a_gpu_agrees(gpus, monkeypatch, is_small, sample):
+    if is_small:
+        shrink(monkeypatch.setattr)
+    gpus = [gpu if gpu.platform == "gpu" else watched(gpu.runtime.backwards) for gpu in gpus]
+    check_sample(sample, gpus=gpus)
 
 
 def test_a_small_fault_in_generated_code_would_be_seen(monkeypatch):

@@ -108,10 +108,10 @@ class Module:
         """Finish a function, and return what to call it. One that is given a name is exported."""
         code.emit(f"ret {'void' if result is None else result}")
         parameters = ", ".join(map(str, code.parameters))
-        text = "\n".join([f"({parameters}) nounwind {{", *code.lines, "}"])
+        text = "\n".join([f"({parameters}) nounwind {code.attributes}{{", *code.lines, "}"])
         if name is None and text in self.definitions:
             return self.definitions[text]
-        linkage = "" if name else "internal "
+        linkage = code.convention if name else "internal "
         name = self.definitions[text] = name or f"f{len(self.definitions)}"
         self._text.append(
             f"define {linkage}{'void' if result is None else result.type} @{name}{text}"
@@ -126,6 +126,9 @@ class Module:
 
 class Code:
     """The body of one function."""
+
+    convention = attributes = ""  # what goes before and after its signature
+    aligned = 4  # bytes; no access claims more
 
     def __init__(self, module: Module, *parameters: DType) -> None:
         self.module = module
@@ -365,16 +368,15 @@ class Code:
         )
 
     def load(self, pointer: Value, dtype: DType, lanes: int = 1) -> Value:
-        stored = _in_memory(dtype)
-        text = f"load {type_name(stored, lanes)}, {pointer}, align {min(dtype.alignment, 4)}"
+        stored, alignment = _in_memory(dtype), min(dtype.alignment, self.aligned)
+        text = f"load {type_name(stored, lanes)}, {pointer}, align {alignment}"
         value = self.instruction(text, stored, lanes)
         return value != 0 if dtype == bool_ else value
 
     def store(self, pointer: Value, x: Value, *, as_written: bool = False) -> None:
         x = self.convert(x, dtypes.uint8) if x.dtype == bool_ else x
-        self.emit(
-            f"store {'volatile ' * as_written}{x}, {pointer}, align {min(x.dtype.alignment, 4)}"
-        )
+        alignment = min(x.dtype.alignment, self.aligned)
+        self.emit(f"store {'volatile ' * as_written}{x}, {pointer}, align {alignment}")
 
     def prefetch(self, pointer: Value, level: int) -> None:
         """A hint to bring a line into a cache. It never faults, wherever it points."""
@@ -398,7 +400,7 @@ class Code:
         self._block = label
 
     @contextmanager
-    def _scope(self) -> Iterator[None]:
+    def scope(self) -> Iterator[None]:
         """What is written inside may not have run afterwards, so it is forgotten."""
         known = len(self._written)
         yield
@@ -411,7 +413,7 @@ class Code:
         weights = ', !prof !{!"branch_weights", i32 1, i32 2000}' * rare
         self.emit(f"br {condition}, label %{inside}, label %{after}{weights}")
         self.enter(inside)
-        with self._scope():
+        with self.scope():
             yield
         self.emit(f"br label %{after}")
         self.enter(after)
@@ -455,7 +457,7 @@ class Code:
         self.enter(head)
         current = [self.instruction("", x.dtype, x.lanes) for x in state]
         first = len(self.lines) - len(state)
-        with self._scope():
+        with self.scope():
             again, updated = body(*current)
             updated = [self.splat(new, old.lanes) for new, old in zip(updated, state, strict=True)]
         for line, (old, new) in enumerate(zip(state, updated), first):

@@ -13,13 +13,14 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from funtensor.backends.llvm.code import POINTER, Code, Module, Number, Value
+from funtensor.backends.llvm.scalars import computed, lane_loop
 from funtensor.backends.llvm.transposes import emit_transpose
 from funtensor.compiler import tuning
-from funtensor.compiler.expressions import Buffer, Expr, Index, LaneLoop, in_order, reachable
+from funtensor.compiler.expressions import Buffer, Expr, Index, in_order
 from funtensor.compiler.speculation import Speculation, is_scale, speculate
 from funtensor.compiler.steps import Nest, Store, identity
 from funtensor.compiler.vectors import Loop, plan_loops
-from funtensor.core.dtypes import KIND, bool_, int32, int64
+from funtensor.core.dtypes import KIND, int32, int64
 
 
 class Pointer(NamedTuple):
@@ -44,53 +45,6 @@ def emit_nest(
     )
     kernel.outer(0)
     return module.define(kernel.code), [pointer for pointer, _ in kernel.pointers.values()]
-
-
-def _computed(code: Code, node: Expr, values: dict[Expr, Value]) -> Value:
-    args = [values[arg] for arg in node.args]
-    if node.kind == "constant":
-        return code.constant(node.detail, node.dtype)
-    if node.kind == "clamp":
-        return code.intrinsic("umin", *args, node.detail)
-    if node.kind == "fma":
-        return code.fma(*args)
-    if node.kind == "position":  # of clamps alone
-        terms = (x * step for x, (_, step) in zip(args, node.detail.terms))
-        return code.convert(sum(terms, node.detail.offset), node.dtype)
-    primitive, params = node.detail
-    value: Value = primitive.scalar(code, *args, **dict(params))
-    if value.dtype != node.dtype:
-        raise TypeError(f"{primitive}'s scalar rule gave {value.dtype}, not {node.dtype}")
-    return value
-
-
-def _lane_loop(code: Code, start: Sequence[Value], loop: LaneLoop, most: int) -> Sequence[Value]:
-    """Which lanes are unfinished after at most so many turns, and the state."""
-    lanes = max((x.lanes for x in start), default=1)
-    fixed, state = (
-        start[: len(loop.fixed)],
-        [code.splat(x, lanes) for x in start[len(loop.fixed) :]],
-    )
-
-    def turn(count: Value, _: Value, *old: Value) -> tuple[Value, Sequence[Value]]:
-        values = dict(zip([*loop.fixed, *loop.state], [*fixed, *old]))
-
-        def evaluated(roots: Sequence[Expr]) -> list[Value]:
-            for node in in_order(reachable(roots, values)):
-                values[node] = _computed(code, node, values)
-            return [values[root] for root in roots]
-
-        active = code.splat(evaluated([loop.test])[0], lanes)
-        goes_on = code.any(active) & (count < most)
-        new = code.either(
-            goes_on,
-            lambda: [code.select(active, *pair) for pair in zip(evaluated(loop.updates), old)],
-            old,
-        )
-        return goes_on, [count + 1, active, *new]
-
-    unfinished = code.splat(code.constant(True, bool_), lanes)
-    return code.do_while(turn, code.constant(0, int64), unfinished, *state)[1:]
 
 
 class _Kernel:
@@ -222,13 +176,13 @@ class _Kernel:
                     start + code.steps(self.vector.lanes, stride, node.dtype) if stride else start
                 )
             elif node.kind == "loop":
-                self.loop_results[node] = _lane_loop(
+                self.loop_results[node] = lane_loop(
                     code, [values[x] for x in node.args], *node.detail
                 )
             elif node.kind == "pick":
                 values[node] = self.loop_results[node.args[0]][node.detail]
             else:
-                values[node] = _computed(code, node, values)
+                values[node] = computed(code, node, values)
         if speculation is not None:
             self.confirm(speculation)
 
@@ -239,7 +193,7 @@ class _Kernel:
 
         def with_care() -> list[Value]:
             for node in speculation.affected:
-                values[node] = _computed(code, node, values)
+                values[node] = computed(code, node, values)
             return [values[node] for node in speculation.watched]
 
         failed = code.any(functools.reduce(operator.or_, tests))

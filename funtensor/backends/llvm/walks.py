@@ -12,7 +12,7 @@ from funtensor.primitives.elementwise import add
 _DIGIT_VALUES = 256
 
 
-class _Row:
+class Row:
     def __init__(self, code: Code, address: Value, dtype: DType) -> None:
         self.code, self.address, self.dtype = code, address, dtype
 
@@ -31,7 +31,7 @@ def emit_walk(module: Module, step: Walk, vector_bytes: int) -> str:
     def one(number: Value) -> None:
         start = number * math.prod(step.extents[1:])
         rows = [
-            _Row(code, code.offset(p, start, b.dtype), b.dtype) for p, b in zip(pointers, buffers)
+            Row(code, code.offset(p, start, b.dtype), b.dtype) for p, b in zip(pointers, buffers)
         ]
         if isinstance(step, Running):
             _running(code, step, rows[0], rows[1], vector_bytes)
@@ -44,28 +44,39 @@ def emit_walk(module: Module, step: Walk, vector_bytes: int) -> str:
     return module.define(code)
 
 
-def _running(code: Code, step: Running, source: _Row, target: _Row, vector_bytes: int) -> None:
-    _, length, width = step.extents
-    # Added one at a time, float32 would drift.
-    wide = float64 if step.combine is add and source.dtype == float32 else source.dtype
-    lanes = min(1 << width.bit_length() - 1, max(4 * vector_bytes // wide.itemsize, 1), 32)
+def _wide(step: Running) -> DType:
+    """Added one at a time, float32 would drift."""
+    dtype = step.sources[0].dtype
+    return float64 if step.combine is add and dtype == float32 else dtype
+
+
+def _running(code: Code, step: Running, source: Row, target: Row, vector_bytes: int) -> None:
+    width = step.extents[2]
+    lanes = min(1 << width.bit_length() - 1, max(4 * vector_bytes // _wide(step).itemsize, 1), 32)
 
     def some_columns(first: Number) -> None:
-        column = code.least(first, width - lanes)
-
-        def term(i: Number, total: Value) -> list[Value]:
-            place = (length - 1 - i if step.reverse else i) * width + column
-            total = step.combine.scalar(code, total, code.convert(source.get(place, lanes), wide))  # type: ignore[misc]
-            target.put(place, code.convert(total, target.dtype))
-            return [total]
-
-        start = -0.0 if step.combine is add else identity(step.combine, wide)
-        code.each(length, term, code.splat(code.constant(start, wide), lanes))
+        run_down(code, step, source, target, code.least(first, width - lanes), lanes)
 
     code.each(width, some_columns, step=lanes)
 
 
-def _insertion_sort(code: Code, step: Sort, source: _Row, order: _Row, keys: _Row) -> None:
+def run_down(
+    code: Code, step: Running, source: Row, target: Row, column: Number, lanes: int = 1
+) -> None:
+    """The running totals of some neighbouring columns."""
+    (_, length, width), wide = step.extents, _wide(step)
+
+    def term(i: Number, total: Value) -> list[Value]:
+        place = (length - 1 - i if step.reverse else i) * width + column
+        total = step.combine.scalar(code, total, code.convert(source.get(place, lanes), wide))  # type: ignore[misc]
+        target.put(place, code.convert(total, target.dtype))
+        return [total]
+
+    start = -0.0 if step.combine is add else identity(step.combine, wide)
+    code.each(length, term, code.splat(code.constant(start, wide), lanes))
+
+
+def _insertion_sort(code: Code, step: Sort, source: Row, order: Row, keys: Row) -> None:
     """Keeps only the places that are wanted, so most of a long row is dismissed at a glance."""
     length = step.extents[1]
     kept = abs(step.wanted) or length
@@ -89,17 +100,15 @@ def _insertion_sort(code: Code, step: Sort, source: _Row, order: _Row, keys: _Ro
     code.each(length, lambda i: insert(*code.matched(i)))
 
 
-def _radix_sort(
-    code: Code, length: int, source: _Row, order: _Row, spare: _Row, *keys: _Row
-) -> None:
+def _radix_sort(code: Code, length: int, source: Row, order: Row, spare: Row, *keys: Row) -> None:
     """A byte at a time, from the lowest, back and forth between two copies."""
     digits = source.dtype.itemsize
     table = code.variable(int64, _DIGIT_VALUES * digits)
-    code.each(_DIGIT_VALUES * digits, lambda i: _Row(code, table, int64).put(i, 0))
+    code.each(_DIGIT_VALUES * digits, lambda i: Row(code, table, int64).put(i, 0))
 
     def counted(key: Value, digit: Number) -> Value:
         """Add one to the count of the key's digit, and return the count before."""
-        counts = _Row(code, code.offset(table, digit * _DIGIT_VALUES, int64), int64)
+        counts = Row(code, code.offset(table, digit * _DIGIT_VALUES, int64), int64)
         value = (code.convert(key, int64) >> digit * 8) & (_DIGIT_VALUES - 1)
         before = counts.get(value)
         counts.put(value, before + 1)
@@ -113,9 +122,9 @@ def _radix_sort(
             counted(key, digit)
 
     def one_pass(digit: Number, *addresses: Value) -> Sequence[Value]:
-        counts = _Row(code, code.offset(table, digit * _DIGIT_VALUES, int64), int64)
+        counts = Row(code, code.offset(table, digit * _DIGIT_VALUES, int64), int64)
         old_keys, old_order, new_keys, new_order = map(
-            _Row, [code] * 4, addresses, [source.dtype, int64] * 2
+            Row, [code] * 4, addresses, [source.dtype, int64] * 2
         )
 
         def start_of(value: Number, total: Value, most: Value) -> list[Value]:

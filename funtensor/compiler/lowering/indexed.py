@@ -115,7 +115,9 @@ def _scatter(
     def statement(point: Point) -> Store:
         address, inside = _addressed(graph, x, ready, batch, point)
         at, accumulates = target.offset(address), combiner is not None
-        return Store(target.buffer, at, updates.at(point), combiner, 0, accumulates, guard=inside)
+        collide = 0 if unique else sum(term.axes for i in point[batch:rank] for term, _ in i.terms)
+        value = updates.at(point)
+        return Store(target.buffer, at, value, combiner, 0, accumulates, None, inside, collide)
 
     fusion.loop(updates.shape, statement)
     return target

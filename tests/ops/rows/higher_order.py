@@ -15,6 +15,7 @@ Row = functools.partial(table.Row, dtypes=WIDE_FLOATS, special=False)
 # The rows below run these, but no traced program shows them: vmap removes the collectives, and
 # the compiler makes `in_lanes` of the mapped "while/scalar".
 TESTED_IN = dict.fromkeys(["all_gather", "in_lanes", "psum"], "tests/ops/test_ops.py")
+TESTED_IN["transfer"] = "tests/cuda/test_devices.py"
 
 
 def recur(np, state, x):

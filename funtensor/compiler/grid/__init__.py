@@ -1,0 +1,1 @@
+"""Compiling for a GPU: the same loop nests, shared out over a grid of blocks of threads."""
