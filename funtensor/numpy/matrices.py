@@ -14,12 +14,15 @@ from funtensor.numpy.arguments import as_shape, integer, many_axes, no_out, oper
 from funtensor.numpy.creation import arange, tri
 from funtensor.numpy.indexing import not_in_place, put
 from funtensor.primitives.elementwise import like, select
-from funtensor.primitives.shapes import reshaped, stretched, transposed
+from funtensor.primitives.indexing import gather
+from funtensor.primitives.shapes import iota, moved, reshaped, stretched, transposed
 from funtensor.primitives.slicing import embed, sliced
 
 __all__ = ["diag", "diag_indices", "diag_indices_from", "diagflat", "diagonal", "trace", "tril"]
 __all__ += ["tril_indices", "tril_indices_from", "triu", "triu_indices", "triu_indices_from"]
 __all__ += ["fill_diagonal"]
+
+_LARGE = 128 * 128  # elements, from which indexing beats flattening, which may have to copy
 
 
 def _flat_diagonal(rows: int, columns: int, offset: int) -> range:
@@ -31,10 +34,14 @@ def _flat_diagonal(rows: int, columns: int, offset: int) -> range:
 def _diagonal(name: str, a: ArrayLike, offset: int, axis1: int, axis2: int) -> Array:
     x = with_rank(name, a, 2)
     axes = many_axes(name, (axis1, axis2), x.ndim)
-    x = transposed(x, [*(axis for axis in range(x.ndim) if axis not in axes), *axes])
-    *batch, rows, columns = x.shape
+    rows, columns = (x.shape[axis] for axis in axes)
+    others = [axis for axis in range(x.ndim) if axis not in axes]
     part = _flat_diagonal(rows, columns, integer(name, "the offset", offset))
-    return sliced(reshaped(x, (*batch, rows * columns)), len(batch), part)
+    if rows * columns >= _LARGE:
+        places = [iota(size=len(part)) + first for first in divmod(part.start, columns)]
+        return moved(gather(transposed(x, [*axes, *others]), *places, batch=0), 0, len(others))
+    x = transposed(x, [*others, *axes])
+    return sliced(reshaped(x, (*x.shape[:-2], rows * columns)), len(others), part)
 
 
 def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:

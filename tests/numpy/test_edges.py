@@ -198,3 +198,10 @@ def test_a_histogram_of_values_on_and_off_its_edges(run):
     x = np.array([-np.inf, -1, -0.0, 0, 0.5, 1, 1, 2, 2, 3, np.inf, np.nan], np.float32)
     for edges in ([0, 1, 1, 2], [-np.inf, 0, np.inf], [2, 2]):
         same(run(fnp.histogram)(x, np.array(edges))[0], np.histogram(x, edges)[0])
+
+
+def test_diagonals_of_large_matrices(run):
+    x, offsets = noise(130, 2, 140), (-140, -3, 0, 12, 130)
+    found = run(lambda x: [fnp.diagonal(x, k, 2, 0) for k in offsets])(x)
+    same(found, [np.diagonal(x, k, 2, 0) for k in offsets])
+    same(run(ft.grad(lambda x: fnp.trace(x, 2)))(x[:, 0]), np.eye(130, 140, 2))
