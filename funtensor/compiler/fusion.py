@@ -41,6 +41,14 @@ class Fusion:
                 if isinstance(atom, Var):
                     self.users[atom].append(user)
         self.pending = {var: len(users) for var, users in self.users.items()}
+        self.paired = {
+            var
+            for slope in program.equations
+            if slope.primitive.by_product_of and isinstance(operand := slope.inputs[0], Var)
+            for other in self.users[operand]
+            if other and other.primitive is slope.primitive.by_product_of
+            for var in (*slope.outputs, *other.outputs)
+        }
         self.readers: dict[Buffer, list[Var]] = defaultdict(list)
 
     # Variables
@@ -60,6 +68,8 @@ class Fusion:
             value = self.in_memory(value, "it ends a long chain of operations")
         elif shared and value.cost > tuning.RECOMPUTE_COST:
             value = self.in_memory(value, "it has several uses, and costs more to compute again")
+        elif var in self.paired and value.size > tuning.TINY_ARRAY:
+            value = self.in_memory(value, "it shares most of its work with a function or its slope")
         elif shared and None in users and value.reads:
             value = self.in_memory(value, "it is a result")
         if len(users) > 1:

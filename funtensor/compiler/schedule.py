@@ -11,6 +11,7 @@ from funtensor.compiler.layouts import relay_operands
 from funtensor.compiler.lowering.dispatch import lower
 from funtensor.compiler.memory import Memory
 from funtensor.compiler.merging import drop_dead_stores, merge_nests
+from funtensor.compiler.narrowing import narrowed
 from funtensor.compiler.steps import Block, External, Group, Step
 from funtensor.compiler.values import View
 from funtensor.core.ir import Program
@@ -38,7 +39,7 @@ def schedule(program: Program, optimise: Callable[[Graph, Block], None] | None =
     graph = Graph()
     inputs = [External(t.size, t.dtype) for t in program.input_types]
     outputs = [External(t.size, t.dtype) for t in program.output_types]
-    fusion = Fusion(graph, program, in_loop=False)
+    fusion = Fusion(graph, narrowed(program), in_loop=False)
     views = [View(graph, buffer, var.shape) for buffer, var in zip(inputs, program.inputs)]
     fusion.place(outputs, lower(fusion, views))
     (optimise or _optimise)(graph, fusion.block)

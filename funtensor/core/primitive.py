@@ -43,6 +43,7 @@ class Primitive:
     """
 
     cost = 8  # of its scalar rule, in rough cycles for one vector
+    by_product_of: "Primitive | None" = None  # beside which, on one operand, it costs little
     spreads_nan = True  # its derivative may turn a zero cotangent into NaN
     on_host = False  # its purpose is to run on the CPU, so on a GPU its operands are fetched
     # For loops, branches and collectives; `primitives.control.HigherOrder` describes them.

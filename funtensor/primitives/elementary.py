@@ -162,6 +162,7 @@ logistic_slope: Elementwise = _function(
     array=_logistic_slope,
     kinds=FLOATS,
 )
+sech_squared.by_product_of, logistic_slope.by_product_of = tanh, logistic
 
 
 def _gap_slope(x: Array, y: Array) -> Array:

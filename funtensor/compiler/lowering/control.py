@@ -10,6 +10,7 @@ from funtensor.compiler import tuning
 from funtensor.compiler.expressions import ZERO, Buffer, Expr, Point
 from funtensor.compiler.fusion import Fusion
 from funtensor.compiler.lowering.dispatch import lower, lowers
+from funtensor.compiler.narrowing import narrowed
 from funtensor.compiler.steps import ArrayCall, Block, Branch, Loop, Part
 from funtensor.compiler.updates import chains, reads_first
 from funtensor.compiler.values import Value, View
@@ -22,7 +23,10 @@ from funtensor.primitives import control
 class _Body:
     def __init__(self, outer: Fusion, program: Program, repeats: bool) -> None:
         self.fusion = Fusion(
-            outer.graph, reads_first(program), outer.in_loop or repeats, outer if repeats else None
+            outer.graph,
+            reads_first(narrowed(program)),
+            outer.in_loop or repeats,
+            outer if repeats else None,
         )
 
     def part(self, whole: Buffer, size: int, counter: Buffer | None = None) -> Part:
