@@ -20,6 +20,10 @@ _QUIET.run(np.seterr, all="ignore")
 # the cost of `np.errstate`. A context can be entered only once at a time, hence the copy.
 quiet = _QUIET.copy
 
+# glibc gives every large array fresh pages, whose faults cost more than the arithmetic, until it has
+# seen one as large freed. These pages are never touched.
+np.empty(31 * 2**20, np.uint8)
+
 
 class Concrete(Array):
     """An array in the CPU's memory. Nobody writes to `_value` once it is here."""

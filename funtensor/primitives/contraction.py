@@ -57,6 +57,8 @@ def _contract_plan(x: ArrayType, y: ArrayType, spec: str) -> Rule:
         return lambda a, b: wide(a.astype(np.float32), b.astype(np.float32)).astype(x.dtype)
     if spec in ("ab,bc->ac", "ab,b->a", "a,ab->b", "a,a->"):
         return np.matmul
+    if spec in ("ab,cb->ac", "ab,ac->bc"):  # the two gradients of the first
+        return (lambda a, b: a @ b.T) if spec == "ab,cb->ac" else (lambda a, b: a.T @ b)
     sizes = dict(zip(left + right, x.shape + y.shape))
     stack = [k for k in result if k in left and k in right]
     rows, columns = [k for k in result if k not in right], [k for k in result if k not in left]

@@ -129,6 +129,8 @@ arctanh = _function(logarithms.arctanh, 17, lambda y, x: inverse_quadratic(x, si
 
 
 def _sech_squared(x: NDArray) -> Any:
+    if x.dtype == np.float32 and x.size > 256:  # NumPy's exp is vectorised, and its cosh is not
+        return 4 * _logistic_slope(x + x)
     if x.dtype.kind != "c":
         return np.square(np.reciprocal(np.cosh(x)))
     # The reciprocal of a complex infinity is NaN.

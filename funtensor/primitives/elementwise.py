@@ -69,6 +69,8 @@ class Elementwise(Builtin):
         return result, None if total is None else stretched(total, result.type.shape)
 
     def _batch(self, operands: Sequence[Array], mapped: Sequence[bool], **params: Any) -> Array:
+        if False not in mapped and operands[0].type is operands[-1].type and len(operands) < 3:
+            return self(*operands, **params)
         shape: Shape = ()
         for x, is_mapped in zip(operands, mapped):
             if is_mapped:

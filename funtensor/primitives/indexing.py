@@ -6,9 +6,10 @@ from the end. One that is still out of range reads zero and writes nothing, whic
 exact transposes; raising IndexError is the job of a separate `check`.
 """
 
+import functools
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -35,6 +36,8 @@ from funtensor.primitives.shapes import (
 )
 from funtensor.primitives.slicing import concatenate
 
+_FEW_POSITIONS = 1024
+
 
 def _gathered_shape(name: str, x: ArrayType, indices: Sequence[ArrayType], batch: int) -> Shape:
     fits = 0 < len(indices) <= x.ndim - batch
@@ -44,11 +47,16 @@ def _gathered_shape(name: str, x: ArrayType, indices: Sequence[ArrayType], batch
     return indices[0].shape + x.shape[batch + len(indices) :]
 
 
-def _batch_positions(index: ArrayType, batch: int) -> list[NDArray]:
-    return [
-        np.arange(index.shape[axis]).reshape(-1, *[1] * (index.ndim - axis - 1))
-        for axis in range(batch)
-    ]
+def _batch_positions(index: ArrayType, batch: int) -> Callable[[], list[NDArray]]:
+    """A function that gives them. Short ones are made once; long ones would be kept too long."""
+
+    def make() -> list[NDArray]:
+        return [
+            np.arange(index.shape[axis]).reshape(-1, *[1] * (index.ndim - axis - 1))
+            for axis in range(batch)
+        ]
+
+    return functools.cache(make) if sum(index.shape[:batch]) <= _FEW_POSITIONS else make
 
 
 def _in_range(indices: Sequence[NDArray], sizes: Shape) -> Any:
@@ -60,10 +68,10 @@ def _in_range_only(indices: Sequence[NDArray], inside: NDArray) -> tuple[NDArray
 
 
 def _gather_plan(x: ArrayType, *types: ArrayType, batch: int) -> Rule:
-    shape = _gathered_shape("gather", x, types, batch)
+    shape, rows = _gathered_shape("gather", x, types, batch), _batch_positions(types[0], batch)
 
     def run(value: NDArray, *indices: NDArray) -> Any:
-        subscript = (*_batch_positions(types[0], batch), *indices)
+        subscript = (*rows(), *indices)
         try:
             return value[subscript]
         except IndexError:
@@ -141,7 +149,7 @@ def _scatter_type(
 def _scatter_plan(
     x: ArrayType, _: ArrayType, *types: ArrayType, batch: int, combine: str, unique: bool
 ) -> Rule:
-    dtype = dtypes.accumulator_of(x.dtype)
+    dtype, rows = dtypes.accumulator_of(x.dtype), _batch_positions(types[0], batch)
 
     def apply(value: NDArray, subscript: tuple[NDArray, ...], updates: NDArray) -> NDArray:
         result = value.astype(dtype, order="C")
@@ -153,10 +161,7 @@ def _scatter_plan(
 
     def run(value: NDArray, updates: NDArray, *indices: NDArray) -> NDArray:
         # NumPy visits the indices in memory order, and the last in row-major order must win.
-        subscript = (
-            *_batch_positions(types[0], batch),
-            *[np.asarray(i, order="C") for i in indices],
-        )
+        subscript = (*rows(), *[np.asarray(i, order="C") for i in indices])
         updates = np.asarray(updates, dtype, order="C")
         try:
             return apply(value, subscript, updates)

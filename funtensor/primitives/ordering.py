@@ -28,13 +28,26 @@ def _argsort_type(*keys: ArrayType) -> ArrayType:
     return ArrayType(keys[0].shape, dtypes.int64)
 
 
+def _ordered_words(key: NDArray) -> NDArray:
+    """int32s in the order of 32-bit keys."""
+    bits = key.view(np.int32)
+    if key.dtype.kind != "f":
+        return bits if key.dtype.kind == "i" else bits ^ -(2**31)
+    return np.where(np.isnan(key), 2**31 - 1, np.where(bits < 0, -(2**31) - bits, bits))
+
+
 def _argsort(*keys: NDArray) -> Any:
     # NumPy's sort does not put a bfloat16 NaN last.
     wide = [key.astype(dtypes.accumulator_of(key.dtype), copy=False) for key in keys]
     if len(keys) > 1:
         return np.lexsort(wide[::-1])
     (key,) = wide
-    if key.shape[-1] >= _LONG_ROW and key.itemsize >= 4:
+    if _LONG_ROW <= key.shape[-1] < 2**32 and key.itemsize == 4:
+        # With its position below it no key is tied, so the quickest sort is stable.
+        packed = _ordered_words(key).astype(np.int64) << 32 | np.arange(key.shape[-1])
+        packed.sort()
+        return packed & 0xFFFFFFFF
+    if key.shape[-1] >= _LONG_ROW and key.itemsize == 8:
         values = np.sort(key)
         if (values[..., :-1] < values[..., 1:]).all():  # with no ties, any sort is stable
             return np.argsort(key)

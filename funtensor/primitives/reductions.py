@@ -95,8 +95,10 @@ reduce_min = _extreme("min", np.minimum)
 def _first_extreme(name: str, extreme: Builtin) -> Builtin:
     def expand(x: Array, axis: int) -> Array:
         attains = _attains(x, extreme(x, axes=(axis,)), (axis,))
-        index = positions(x.shape, axis)
-        return reduce_min(select(attains, index, like(index, x.shape[axis] - 1)), axes=(axis,))
+        narrow = dtypes.int32 if x.shape[axis] < 2**31 else dtypes.int64  # twice the lanes
+        index = converted(positions(x.shape, axis), narrow)
+        first = reduce_min(select(attains, index, like(index, x.shape[axis] - 1)), axes=(axis,))
+        return converted(first, dtypes.int64)
 
     primitive: Builtin = discrete(
         name,

@@ -1,5 +1,6 @@
 """Batching: a tracer stands for one example and holds all of them, along its first axis."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,18 +10,23 @@ from funtensor.core.errors import ShapeError, located
 from funtensor.core.masks import Mask
 from funtensor.core.primitive import Builtin, Params, Primitive
 from funtensor.core.trace import Trace, Tracer, current, under
+from funtensor.core.types import ArrayType
 from funtensor.primitives.control import HigherOrder
 from funtensor.primitives.shapes import reshaped, stretched, zeros
 from funtensor.primitives.slicing import concatenate, sliced
 from funtensor.transforms.boundary import Flat
 
 
+@functools.lru_cache(maxsize=4096)
+def _one_of(batch: ArrayType) -> ArrayType:
+    return batch.with_shape(batch.shape[1:])
+
+
 class Example(Tracer):
     __slots__ = ("batch",)
 
     def __init__(self, trace: Trace, batch: Array) -> None:
-        self.owner, self.batch = trace, batch
-        self.type = batch.type.with_shape(batch.type.shape[1:])
+        self.owner, self.batch, self.type = trace, batch, _one_of(batch.type)
 
     @property
     def place(self) -> Place | None:
@@ -65,8 +71,12 @@ class Batching(Trace):
         return result.value if type(result) is Shared else Example(self, result)
 
     def separate(self, values: Sequence[Any]) -> tuple[list[Array], Mask]:
-        mapped = tuple([type(x) is Example and x.owner is self for x in values])
-        return [x.batch if mine else x for x, mine in zip(values, mapped)], mapped
+        arrays, mapped = [], []
+        for x in values:
+            mine = type(x) is Example and x.owner is self
+            arrays.append(x.batch if mine else x)
+            mapped.append(mine)
+        return arrays, tuple(mapped)
 
     def _one_by_one(
         self, primitive: Primitive, values: Sequence[Array], mapped: Mask, params: Params

@@ -17,6 +17,8 @@ from funtensor.primitives.rules import Patch, Tangent
 from funtensor.primitives.shapes import inverse, transpose
 from funtensor.transforms.boundary import Flat, conformed
 
+_new = tuple.__new__  # a third of the cost of calling the class
+
 
 class Linear(Tracer):
     """A tangent whose value is not known yet."""
@@ -48,11 +50,14 @@ class Tape(Trace):
         return self.record(primitive, operands, params)
 
     def record(self, primitive: Primitive, operands: Sequence[Any], params: Params) -> Any:
-        inputs = [x.variable if type(x) is Linear and x.owner is self else x for x in operands]
-        types = primitive.prepare([x.type for x in operands], params)[0]
+        inputs, given = [], []
+        for x in operands:
+            inputs.append(x.variable if type(x) is Linear and x.owner is self else x)
+            given.append(x.type)
+        types = primitive.prepare(given, params)[0]
         outputs = [Var(t) for t in types] if primitive.multiple_results else [Var(types)]
         source = user_source() if self.keeps_lines else None
-        self.equations.append(Equation(primitive, inputs, outputs, params, source))
+        self.equations.append(_new(Equation, (primitive, inputs, outputs, params, source)))
         if primitive.multiple_results:
             return [Linear(self, var) for var in outputs]
         return Linear(self, outputs[0])

@@ -29,6 +29,8 @@ from funtensor.tree import Structure
 
 def _axis_of_each_leaf(axes: Any, value: Any, what: str) -> list[int | None]:
     """Spread `axes`, a prefix of the tree `value`, over its leaves."""
+    if type(axes) is int:
+        return [axes] * len(tree.leaves(value))
     entries, prefix = tree.flatten(axes, is_leaf=lambda axis: axis is None)
     try:
         entries = [None if axis is None else operator.index(axis) for axis in entries]

@@ -65,7 +65,14 @@ def _open(tree: Any, leaves: list[Any], is_leaf: IsLeaf) -> Node:
         leaves.append(tree)
         return None
     children, static = kind.open(tree)
-    return type(tree), static, tuple([_open(child, leaves, is_leaf) for child in children])
+    nodes: list[Node] = []
+    for child in children:
+        if KIND_OF[type(child)] is None:  # as below, without a call for each leaf
+            leaves.append(child)
+            nodes.append(None)
+        else:
+            nodes.append(_open(child, leaves, is_leaf))
+    return type(tree), static, tuple(nodes)
 
 
 def _build(node: Any, leaves: Iterator[Any]) -> Any:
