@@ -58,6 +58,7 @@ BURST_WORK = 200_000_000  # between two looks at Ctrl-C: a few hundredths of a s
 STEPS_PER_FUNCTION = 48  # LLVM's time grows faster than a function's length
 SHARING_COST = 3  # work that each byte of a result costs, if it is left in another core's cache
 PRIVATE_BYTES = 192 * 1024  # of results, above which they would not stay in one's own anyway
+SCATTER_COPIES = 16  # at most, of a small array that several cores update
 TASKS_PER_CORE = 8  # enough to even out a core that is late
 CHUNK_TERMS = 512  # additions in a row, above which a running sum is started afresh
 PARTIAL_BYTES = 64 * 2**20  # at most this much is spent on those fresh starts

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from funtensor.compiler import tuning
 from funtensor.compiler.expressions import Expr
+from funtensor.compiler.speculation import is_scale
 from funtensor.compiler.steps import Nest, Store
 from funtensor.core.dtypes import bool_
 
@@ -109,6 +110,8 @@ class _Model:
         for node in nest.nodes:
             self.arithmetic[node.axes] += node.cost * (node.kind != "load")
         self.size = nest.cost
+        # The operands of a chain of zero-absorbing products are kept, in case it is done again.
+        self.doubts = max(sum(map(is_scale, nest.nodes)) - 1, 0)
         # A long body does not overlap with its next turn by itself, but costs time to compile.
         self.most_vectors = max(
             tuning.UNROLLED_COST // self.size, 1 + (nest.work > tuning.INTERLEAVED_WORK)
@@ -141,7 +144,8 @@ class _Model:
         inner = sum(1 << loop.axis for loop in loops if loop.inner)
         accumulators = sum(bool(store.reduced & inner) for store in self.nest.stores)
         # Several vectors at once hide latency, until they outgrow the registers.
-        if vectors > 1 and (vectors * accumulators > 8 or vectors > self.most_vectors):
+        kept = accumulators and accumulators + self.doubts
+        if vectors > 1 and (vectors * kept > 8 or vectors > self.most_vectors):
             return math.inf
         turns = [1]  # of each loop's body, in all
         for loop in loops:

@@ -276,6 +276,10 @@ class _Kernel:
                 low, high = (code.shuffle(value, range(k, k + half)) for k in (0, half))
                 value = self.combine(store, low, high)
             fresh = None
+        if store.guard is not None and value.lanes == 1:  # a branch, which is nearly always taken
+            with code.when(self.values[store.guard]):
+                self.write(store._replace(guard=None), value, fresh)
+            return
         once = self.nest.overwrites and fresh is not None
         rereads = store.accumulates or store.guard is not None or once
         if rereads:

@@ -3,13 +3,15 @@
 import math
 from collections.abc import Callable, Sequence
 
+from funtensor.compiler import tuning
 from funtensor.compiler.expressions import Expr, Graph, Index, Point, affine
 from funtensor.compiler.fusion import Fusion, fold
 from funtensor.compiler.lowering.dispatch import has_arithmetic, lowers
-from funtensor.compiler.steps import COMBINERS, Store
-from funtensor.compiler.values import Value, View, permuted
+from funtensor.compiler.steps import COMBINERS, Store, identity
+from funtensor.compiler.values import Value, View, permuted, regrouped, windowed
 from funtensor.core.dtypes import bool_, int32, int64
 from funtensor.core.ir import Equation
+from funtensor.core.primitive import Primitive
 from funtensor.core.types import Shape
 from funtensor.primitives import dynamic, indexing, logic
 from funtensor.primitives.arithmetic import maximum
@@ -107,6 +109,65 @@ def _scatter(
         value.cost = x.cost + 3
         return value
 
+    is_serial = (
+        rank == 1 and not (batch or unique) and updates.size < tuning.SQUARE * indices[0].size
+    )
+    parts = min(tuning.CORES, tuning.SCATTER_COPIES, updates.size // (2 * x.size or 1))
+    if (
+        combine in ("add", "min", "max")
+        and combiner
+        and is_serial
+        and parts > 1
+        and 8 * updates.size >= tuning.PARALLEL_WORK
+    ):
+        return _in_parts(fusion, x, updates, indices, combiner, parts)
+    return _in_order(fusion, x, updates, indices, batch, combiner, unique)
+
+
+def _in_parts(
+    fusion: Fusion,
+    x: Value,
+    updates: Value,
+    indices: Sequence[Value],
+    combiner: Primitive,
+    parts: int,
+) -> Value:
+    """Many updates to a small array: each core takes a run of them, into a copy of its own."""
+    count, graph = updates.shape[0], fusion.graph
+    even = count // parts * parts
+
+    def taken(value: Value, places: range) -> Value:
+        return windowed(value, (places, *map(range, value.shape[1:])))
+
+    runs = [
+        regrouped(taken(value, range(even)), (parts, even // parts, *value.shape[1:])) or value
+        for value in (updates, *indices)
+    ]
+    neutral = -0.0 if combiner is add else identity(combiner, x.dtype)
+    empty = fusion.constant(neutral, (parts, *x.shape), x.dtype)
+    copies = _in_order(fusion, empty, runs[0], runs[1:], 1, combiner, unique=False)
+
+    def element(point: Point) -> Expr:
+        terms = [x.at(point), *[copies.at((Index(part), *point)) for part in range(parts)]]
+        return fold(lambda a, b: graph.apply(combiner, x.dtype, a, b), terms)
+
+    total = Value(x.shape, x.dtype, element, [x, *[copies] * parts], parts)
+    if even == count:
+        return total
+    rest = [taken(value, range(even, count)) for value in (updates, *indices)]
+    return _in_order(fusion, total, rest[0], rest[1:], 0, combiner, unique=False)
+
+
+def _in_order(
+    fusion: Fusion,
+    x: Value,
+    updates: Value,
+    indices: Sequence[Value],
+    batch: int,
+    combiner: Primitive | None,
+    unique: bool,
+) -> Value:
+    graph, rank = fusion.graph, len(indices[0].shape)
     order = _memory_order(x) if fusion.in_loop else range(len(x.shape))
     stored, (updates, *ready) = fusion.updatable(permuted(x, order), updates, *indices)
     target = permuted(stored, [order.index(axis) for axis in range(len(order))])
