@@ -1,9 +1,10 @@
 """Merging nests that have the same loops, so that values pass between them in registers."""
 
+import math
 from collections.abc import Iterator
 
 from funtensor.compiler import tuning
-from funtensor.compiler.expressions import Buffer, Expr, Graph, Index, reachable
+from funtensor.compiler.expressions import Buffer, Expr, Graph, Index, in_order, reachable
 from funtensor.compiler.steps import Block, Nest, Step, Store, rewritten
 
 
@@ -35,16 +36,18 @@ class Hazards:
 class _Host:
     """A nest that later ones may still join."""
 
-    def __init__(self, graph: Graph, nest: Nest, time: int) -> None:
-        self.graph, self.nest, self.time = graph, nest, time
+    def __init__(self, graph: Graph, nest: Nest, time: int, on_cpu: bool) -> None:
+        self.graph, self.nest, self.time, self.on_cpu = graph, nest, time, on_cpu
         self.stored: dict[tuple[Buffer, Index], Expr] = {}
         self.written: set[Buffer] = set()
         self.read: set[Buffer] = set()
-        self.cost = 0
+        self.chains: dict[Expr, int] = {}
+        self.cost = self.chain = 0
         self._note(nest.stores, nest.nodes)
 
     def _note(self, stores: list[Store], nodes: set[Expr]) -> None:
         self.cost += sum(node.cost for node in nodes)
+        self.chain = max(self.chain, self._chain(nodes)) if self.nest.extents else 0
         self.read.update(node.detail[0].root for node in nodes if node.kind == "load")
         for store in stores:
             self.written.add(store.buffer.root)
@@ -69,14 +72,24 @@ class _Host:
             )
             if only_moves and not loads:  # nothing to save, and it may belong with later steps
                 return False
-            if not (shares and self._is_safe(guest) and _reductions_agree(nest, guest)):
+            if not (shares and self._is_safe(guest) and self._reduces_with(guest)):
                 return False
         stores = rewritten(self.graph, guest, {x: self.stored[x.detail] for x in loads})
         fresh = reachable((root for s in stores for root in s.roots()), nest.nodes)
+        # A processor overlaps the turns of two short loops better than those of one long chain.
+        is_long = self.on_cpu and loads and math.prod(nest.extents) >= tuning.CHAINED_SIZE
+        if is_long and self._chain(fresh) > max(tuning.CHAIN_COST, self.chain + 4):
+            return False
         nest.stores += stores
         nest.nodes |= fresh
         self._note(stores, fresh)
         return True
+
+    def _chain(self, nodes: set[Expr]) -> int:
+        """The cost of the longest run of operations that wait for each other, up to one of these."""
+        for node in in_order(nodes):
+            self.chains[node] = node.cost + max((self.chains[x] for x in node.args), default=0)
+        return max((self.chains[node] for node in nodes), default=0)
 
     def _has_room(self, guest: Nest) -> bool:
         if not guest.extents:
@@ -92,11 +105,12 @@ class _Host:
             for s in guest.stores
         )
 
-
-def _reductions_agree(a: Nest, b: Nest) -> bool:
-    """Those over the first axis alone can accumulate in memory; the rest need one loop order."""
-    inner = {store.reduced & ~1 for store in a.stores + b.stores} - {0}
-    return _reduce_alike(a, b) or (len(inner) == 1 and a.extents[0] >= 4 * tuning.CORES)
+    def _reduces_with(self, guest: Nest) -> bool:
+        """On a CPU, those over the first axis alone can accumulate in memory beside the others."""
+        masks = {store.reduced for store in self.nest.stores + guest.stores} - {0}
+        inner = {mask & ~1 for mask in masks} - {0}
+        has_rows = self.nest.extents[0] >= 4 * tuning.CORES
+        return len(masks) <= 1 or (self.on_cpu and len(inner) == 1 and has_rows)
 
 
 def _is_mergeable(step: Step) -> bool:
@@ -106,13 +120,9 @@ def _is_mergeable(step: Step) -> bool:
     return not step.extents or not (scatters or step.copies)
 
 
-def _reduce_alike(a: Nest, b: Nest) -> bool:
-    return len({store.reduced for store in a.stores + b.stores} - {0}) <= 1
-
-
-def merge_nests(graph: Graph, block: Block, mixes_reductions: bool = True) -> None:
+def merge_nests(graph: Graph, block: Block, on_cpu: bool = True) -> None:
     # Scalar code that waits for nothing goes first, where it keeps no two nests apart.
-    prologue = _Host(graph, Nest((), []), 0)
+    prologue = _Host(graph, Nest((), []), 0, on_cpu)
     steps: list[Step] = [prologue.nest]
     hazards = Hazards()
     hosts: dict[int, _Host] = {0: prologue}
@@ -132,14 +142,11 @@ def merge_nests(graph: Graph, block: Block, mixes_reductions: bool = True) -> No
     for step in block.steps:
         time = len(steps)
         if isinstance(step, Nest) and _is_mergeable(step):
-            fitting = (
-                x for x in candidates(step) if mixes_reductions or _reduce_alike(x.nest, step)
-            )
-            host = next((host for host in fitting if host.absorb(step)), None)
+            host = next((host for host in candidates(step) if host.absorb(step)), None)
             if host is not None:
                 hazards.record(step, host.time)
                 continue
-            hosts[time] = latest[step.extents] = _Host(graph, step, time)
+            hosts[time] = latest[step.extents] = _Host(graph, step, time, on_cpu)
             readers.update({x: hosts[time] for x in step.nodes if x.kind == "load" and x.axes})
         steps.append(step)
         hazards.record(step, time)

@@ -10,6 +10,7 @@ from funtensor.compiler import tuning
 from funtensor.compiler.passes import simplified
 from funtensor.compiler.schedule import schedule
 from funtensor.compiler.steps import ArrayCall, Group, Loop, Matmul, Nest
+from tests.helpers import close, noise, same
 
 X = ft.ArrayType((4096, 512), np.float32)
 
@@ -118,3 +119,45 @@ def test_a_column_is_updated_in_place():
         loops = [step for step in planned(way, X).steps() if isinstance(step, Loop)]
         groups = [step for loop in loops for step in loop.body.steps if isinstance(step, Group)]
         assert max(np.prod(nest.extents) for group in groups for nest in group.steps) == 4096
+
+
+def test_only_the_part_of_a_product_that_is_read_is_computed():
+    def f(a, b):
+        return (a @ b)[3:40:2, ::-1][:, :24], a @ b.T[:48].T
+
+    a, b = noise(64, 32), noise(32, 80)
+    plan = planned(lambda a, b: (a @ b)[3:40:2, 70:46:-1], a, b)
+    assert [step.extents for step in plan.steps() if isinstance(step, Matmul)] == [(19, 24, 32)]
+    close(ft.jit(f)(a, b), f(a, b), atol=1e-13)
+
+
+def test_a_slope_is_computed_beside_its_function():
+    loss = ft.grad(lambda w, x: (fnp.tanh(x @ w).sum(0) ** 2).sum())
+    nests = [
+        s
+        for s in planned(loss, ft.ArrayType((512, 64), np.float32), X).steps()
+        if isinstance(s, Nest)
+    ]
+    names = [{x.detail[0].name for x in nest.nodes if x.kind == "apply"} for nest in nests]
+    assert [{"tanh", "sech_squared"} <= found for found in names if "sech_squared" in found] == [
+        True
+    ]
+
+
+@pytest.mark.parametrize("tail", [(), (5,)])
+@pytest.mark.parametrize("how", ["add", "min", "max"])
+def test_cores_share_many_updates_to_a_small_array(how, tail):
+    def f(x, i, updates):
+        return getattr(x.at[i], how)(updates, mode="drop")
+
+    x, updates = -0.0 * np.ones((40, *tail)), np.round(9 * noise(50_003, *tail))
+    i = np.random.default_rng(0).integers(-30, 5, len(updates)) * 2  # odd places keep their -0.0
+    updates[-1], i[-1] = np.nan, 4
+    assert any(
+        g.parallel and g.rows == 4
+        for g in planned(f, x, i, updates).steps()
+        if isinstance(g, Group)
+    )
+    found = ft.jit(f)(x, i, updates)
+    same(found, f(fnp.asarray(x), i, updates))
+    assert np.signbit(found[1::2]).all()

@@ -56,7 +56,7 @@ class Planner:
     def prepare(self, graph: Graph, block: Block) -> None:
         drop_copies(block)
         block.steps = [new for step in block.steps for new in self.for_threads(graph, step)]
-        merge_nests(graph, block, mixes_reductions=False)
+        merge_nests(graph, block, on_cpu=False)
         drop_dead_stores(block)
         for step in block.steps:
             if isinstance(step, Tileable):

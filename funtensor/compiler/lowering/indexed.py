@@ -110,7 +110,9 @@ def _scatter(
         return value
 
     is_serial = (
-        rank == 1 and not (batch or unique) and updates.size < tuning.SQUARE * indices[0].size
+        rank == 1
+        and not (batch or unique)
+        and updates.size < tuning.SCATTER_WIDTH * indices[0].size
     )
     parts = min(tuning.CORES, tuning.SCATTER_COPIES, updates.size // (2 * x.size or 1))
     if (
