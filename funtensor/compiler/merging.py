@@ -86,7 +86,7 @@ class _Host:
         return True
 
     def _chain(self, nodes: set[Expr]) -> int:
-        """The cost of the longest run of operations that wait for each other, up to one of these."""
+        """The cost of the longest run of dependent operations that ends in one of these."""
         for node in in_order(nodes):
             self.chains[node] = node.cost + max((self.chains[x] for x in node.args), default=0)
         return max((self.chains[node] for node in nodes), default=0)

@@ -20,8 +20,8 @@ _QUIET.run(np.seterr, all="ignore")
 # the cost of `np.errstate`. A context can be entered only once at a time, hence the copy.
 quiet = _QUIET.copy
 
-# glibc gives every large array fresh pages, whose faults cost more than the arithmetic, until it has
-# seen one as large freed. These pages are never touched.
+# glibc gives every large array fresh pages, whose faults cost more than the arithmetic, until it
+# has seen one as large freed. These pages are never touched.
 np.empty(31 * 2**20, np.uint8)
 
 
