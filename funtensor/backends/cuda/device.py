@@ -77,11 +77,11 @@ class Gpu(Device):
             return Resident(self.memory_of(x), x.type, place)
 
     def imported(self, x: Any, shared: bool) -> Resident:
-        """Another library's array on this device. CuPy makes our stream wait for its producer."""
+        """Another library's array on this device."""
+        memory = self.runtime.borrow(x)
         with self.current() as runtime:
-            memory = runtime.libraries.xp.from_dlpack(x)
             dtype = dtypes.canonical(memory.dtype)
-            if runtime.address(memory) % dtype.alignment:
+            if runtime.address(memory) % dtype.itemsize:  # which CuPy needs of complex numbers too
                 raise located(ValueError, f"from_dlpack: this memory is not aligned for {dtype}")
             memory = memory.view(carrier(dtype))
             if not shared:

@@ -59,6 +59,12 @@ class Nvidia(Runtime):
         value: NDArray = memory.get()
         return value
 
+    def borrow(self, x: Any) -> Memory:
+        with self.device:
+            memory = self.cupy.from_dlpack(x)  # after which the caller's own stream has it in order
+            self.cuda.Stream.null.wait_event(self.cuda.get_current_stream().record())
+        return memory
+
     def load(self, write: Writer) -> list[Any]:
         (module, names), loaded = write(PtxCode), self.cuda.Module()
         loaded.load(to_ptx(module, self.architecture))

@@ -45,6 +45,13 @@ class Runtime:
         """A copy, which waits for the stream."""
         raise NotImplementedError
 
+    def borrow(self, x: Any) -> Memory:
+        """Another library's array, whose pending work the stream will wait for.
+
+        This alone is called outside `current`, which would hide the stream that CuPy's user chose.
+        """
+        return self.libraries.xp.from_dlpack(x)
+
     def load(self, write: Writer) -> list[Any]:
         """The kernels that `write` names, once it has written them with this device's builder."""
         raise NotImplementedError
