@@ -1,11 +1,15 @@
 """Each way in which a GPU shares out work, at sizes that take that way, against NumPy."""
 
+import functools
+from unittest import mock
+
 import numpy as np
 import pytest
 
 import funtensor as ft
 import funtensor.numpy as fnp
 from funtensor import lax
+from funtensor.backends.cuda.launching import _Call
 from tests.cuda.watched import watched
 from tests.helpers import close, noise, refused, same
 
@@ -195,6 +199,16 @@ def test_a_failed_check_ends_an_endless_loop_before_any_effect(gpu, size):
         jitted(np.zeros(5), y)
     jitted(np.full(5, 3.0), y)
     assert seen == [3]
+
+
+def test_an_interrupted_call_leaves_no_failure_for_the_next():
+    gpu = watched()
+    runtime, f = gpu.runtime, ft.jit(lambda x, i: x[i][0])
+    runtime.empty = functools.cache(runtime.empty)  # a pool, which gives the same addresses again
+    x, i = ft.device_put((noise(3), np.array([7])), gpu)
+    with mock.patch.object(_Call, "settle", side_effect=KeyboardInterrupt):
+        pytest.raises(KeyboardInterrupt, f, x, i)
+    same(f(x, ft.device_put(np.array([1]), gpu)), noise(3)[1])
 
 
 def test_a_callback_may_call_the_program_that_called_it(gpu):

@@ -93,9 +93,7 @@ class Launcher:
         results = [self.runtime.empty(t) for t in self.output_types]
         try:
             with self.lock:
-                call = _Call(self, [*operands, *results, *self.held])
-                self.body(call)
-                call.settle()
+                self.run([*operands, *results, *self.held])
         except _NeedsMending:
             # So rare that the usual run does not wait to see. The kernels give the same bits.
             if self.careful is None:
@@ -103,6 +101,17 @@ class Launcher:
                 self.careful = Launcher(self.program, self.runtime, self.routine, planner)
             return self.careful(*operands)
         return results
+
+    def run(self, externals: Sequence[Memory]) -> None:
+        try:
+            call = _Call(self, externals)
+            self.body(call)
+            call.settle()
+        except BaseException:  # perhaps Ctrl-C, which the kernels must hear of too
+            self.bound = None  # a failure that nobody has read must not be left for the next call
+            if self.runs_long:
+                self.runtime.stop(self.frame)
+            raise
 
     # From steps to what the host does
 
@@ -173,16 +182,10 @@ class _Call:
         launcher, runtime = self.launcher, self.runtime
         if not launcher.waits:
             return
-        try:
-            if launcher.runs_long:
-                runtime.wait()
-            record = runtime.read(launcher.frame)
-        except BaseException:  # Ctrl-C, which the kernels must hear of too
-            launcher.bound = None
-            runtime.stop(launcher.frame)
-            raise
+        if launcher.runs_long:
+            runtime.wait()
+        record = runtime.read(launcher.frame)
         if status := int(record[:8].view(int64)[0]):
-            launcher.bound = None
             if status == frame.STOPPED:
                 raise KeyboardInterrupt
             report = self.layout.reports[status - 1]
@@ -249,8 +252,9 @@ class _Call:
         primitive, inputs, outputs, _, source = step.equation
         if step.unless is not None and self.scalar(step.unless):
             return
-        if primitive.effectful or not isinstance(primitive, Builtin):
-            self.settle()  # the user's code must not see what follows a failure
+        # The user's code must not see what follows a failure, and a library waits deaf to Ctrl-C.
+        if primitive.effectful or not isinstance(primitive, Builtin) or self.launcher.runs_long:
+            self.settle()
         context = quiet()
         context.run(replayed_source.set, source)
         found = context.run(routine, *[self.view(b, x.type) for b, x in zip(step.operands, inputs)])

@@ -14,12 +14,13 @@ import numpy as np
 
 from funtensor.backends.cuda.block import PtxCode
 from funtensor.backends.cuda.device import Gpu
+from funtensor.backends.cuda.frame import STOPPED
 from funtensor.backends.cuda.libraries import Libraries
 from funtensor.backends.cuda.ptx import ARCHITECTURES, to_ptx
 from funtensor.backends.cuda.runtime import Launch, Memory, Runtime, Writer
 from funtensor.compiler.grid.steps import Gemm
 from funtensor.core.concrete import NDArray
-from funtensor.core.dtypes import DType, float32
+from funtensor.core.dtypes import DType, float32, int64
 from funtensor.core.errors import located
 
 _STAGED_BYTES = 64 * 1024  # up to which the driver takes a copy and returns without waiting
@@ -94,17 +95,23 @@ class Nvidia(Runtime):
         sizes, handle = (gemm.m, gemm.n, gemm.k), self.device.cublas_handle
         multiply(handle, *flags, *sizes, one, *a_args, *b_args, zero, *c_args, gemm.batch)
 
+    def _is_busy(self) -> bool:
+        return bool(self.cuda.runtime.streamQuery(self.cuda.Stream.null.ptr) == _NOT_READY)
+
     def wait(self) -> None:
-        start, stream = time.perf_counter(), self.cuda.Stream.null
-        while self.cuda.runtime.streamQuery(stream.ptr) == _NOT_READY:
+        start = time.perf_counter()
+        while self._is_busy():
             if time.perf_counter() - start > _SPIN_SECONDS:
                 time.sleep(_SPIN_SECONDS / 100)
-        stream.synchronize()  # which raises if the stream has failed
+        self.cuda.Stream.null.synchronize()  # which raises if the stream has failed
 
     def stop(self, frame: Memory) -> None:
-        beside = self.cuda.Stream(non_blocking=True)
-        frame.data.memset_async(0xFF, 8, beside)
-        beside.synchronize()
+        # A copy, since a memset is a kernel, for which a full GPU has no room. Again and again,
+        # since the write that clears the status may itself still be waiting in the stream.
+        beside, status = self.cuda.Stream(non_blocking=True), np.array(STOPPED, int64)
+        while self._is_busy():
+            frame.data.copy_from_host_async(status.ctypes.data, status.nbytes, beside)
+            beside.synchronize()
 
 
 @functools.cache

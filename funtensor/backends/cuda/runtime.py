@@ -68,7 +68,7 @@ class Runtime:
         raise NotImplementedError
 
     def stop(self, frame: Memory) -> None:
-        """Set a frame's status to STOPPED now, ahead of the stream."""
+        """Set a frame's status to STOPPED, ahead of the kernels that are under way."""
         raise NotImplementedError
 
     def empty(self, type: ArrayType) -> Memory:
