@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -61,6 +62,16 @@ def test_a_captured_array_is_sent_once():
     gpu.runtime.upload = lambda x: sizes.append(x.size) or Emulator.upload(gpu.runtime, x)
     close([f(x), f(x), f(x)], [noise(30, 30) @ noise(30)] * 3)
     assert sizes == [900]
+
+
+def test_what_a_first_step_sent_is_not_kept(gpu):
+    step, x = ft.jit(lambda w, x: w + x), ft.device_put(noise(3), gpu)
+    first = noise(3).copy()
+    alive, w = weakref.ref(first), fnp.asarray(first, copy=False)
+    del first
+    for _ in range(2):
+        w = step(w, x)
+    assert alive() is None
 
 
 def test_arrays_on_different_devices_are_refused(gpu, run):

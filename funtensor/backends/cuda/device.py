@@ -203,6 +203,7 @@ class Gpu(Device):
             for i, x in enumerate(operands):
                 if isinstance(x, Resident) and x.device is self:
                     memory = x.memory = runtime.dense(x.memory)
+                    uploads.pop(i, None)  # such as the parameters before the first step
                 elif (last := uploads.get(i)) is not None and last[0] is x:
                     memory = last[1]
                 else:
