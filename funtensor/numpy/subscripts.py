@@ -24,6 +24,7 @@ from funtensor.primitives.checks import ensure
 from funtensor.primitives.elementwise import converted
 from funtensor.primitives.shapes import inverse, reshaped, stretched, transposed
 from funtensor.primitives.slicing import Window, take_slice, update_slice, whole
+from funtensor.primitives.transfer import beside
 
 MODES = (None, "raise", "clip", "fill", "drop", "promise_in_bounds")
 _PLAIN = frozenset([int, type(None), type(...)])
@@ -91,7 +92,7 @@ def _positions(mask: Array) -> list[Array]:
             f"the shape of x[mask] depends on the contents of a traced {mask.type}. Use "
             "`where(mask, x, 0)`, a reduction's `where=`, or `nonzero(mask, size=...)`.",
         )
-    return [as_array(i) for i in np.nonzero(np.asarray(mask))]
+    return [beside(as_array(i), mask.place) for i in np.nonzero(np.asarray(mask))]
 
 
 @dataclass(slots=True)

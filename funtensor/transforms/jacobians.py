@@ -11,6 +11,7 @@ from funtensor.core.masks import chosen, merged
 from funtensor.primitives.elementwise import converted
 from funtensor.primitives.shapes import iota, moved, or_zeros, reshaped
 from funtensor.primitives.slicing import sliced
+from funtensor.primitives.transfer import beside
 from funtensor.transforms.boundary import Flat, FlatFunction, name_of, require_callable
 from funtensor.transforms.derivatives import (
     Argnums,
@@ -33,10 +34,9 @@ def _over_basis(
 
     def along(position: Array) -> list[Array]:
         vector = [
-            converted(
-                reshaped(iota(size=x.size) + start, x.shape) == position, x.dtype, x.type.weak
-            )
+            converted(reshaped(numbers + start, x.shape) == position, x.dtype, x.type.weak)
             for x, start in zip(space, starts)
+            for numbers in [beside(iota(size=x.size), x.place)]
         ]
         return list(function(*vector))
 

@@ -105,6 +105,13 @@ def test_a_gradient_is_where_its_argument_is(gpu):
         same(gradient, {"used": np.ones(3), "unused": np.zeros(2)})
 
 
+def test_a_jacobian_and_a_masked_array_follow_their_argument(gpu):
+    x = ft.device_put(np.arange(3.0), gpu)
+    found = [ft.jacfwd(lambda x: 2 * x)(x), fnp.arange(3)[x > 0]]
+    assert [y.device for y in found] == [gpu, gpu]
+    same(found, [2 * np.eye(3), [1, 2]])
+
+
 def test_a_move_inside_jit_says_where_it_runs(gpu):
     f = ft.jit(lambda x: 2 * ft.device_put(x, gpu))
     assert f(1.0).device == gpu and ft.grad(f)(1.0) == 2
