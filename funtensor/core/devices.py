@@ -1,8 +1,9 @@
 """Devices, and the rule that says on which of them an operation runs."""
 
+import importlib
 from collections.abc import Iterable
 from contextvars import ContextVar
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from funtensor.core.errors import located
 
@@ -15,6 +16,14 @@ class Device:
 
     def __repr__(self) -> str:
         return self.platform if self is CPU else f"{self.platform}:{self.id}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Devices are told apart by identity, so a copy is the device itself."""
+        return _listed, (self.platform, self.id)
+
+
+def _listed(platform: str, id: int) -> Any:
+    return importlib.import_module("funtensor").devices(platform)[id]
 
 
 class Place(NamedTuple):

@@ -39,6 +39,11 @@ def test_a_tree_goes_there_and_back(gpu):
     same([pickle.loads(pickle.dumps(there)), copy.deepcopy(there)], [tree, tree])
 
 
+def test_a_copy_of_a_device_is_that_device(gpu):
+    for device in (CPU, gpu):
+        assert copy.deepcopy(device) is pickle.loads(pickle.dumps(device)) is device
+
+
 def test_what_was_sent_is_a_copy(gpu):
     x = np.ones(3)
     there, f = ft.device_put(x, gpu), ft.jit(lambda a, b: a + b)
