@@ -147,6 +147,8 @@ def test_new_arrays_can_be_made_on_a_device(gpu):
     assert [y.device for y in made] == [gpu] * len(made)
     with refused(ValueError, "needs a copy"):
         fnp.asarray(np.ones(2), device=gpu, copy=False)
+    with refused(ValueError, "needs a copy"):
+        np.asarray(x, copy=False)
 
 
 def test_random_numbers_are_the_same_everywhere(gpu, run):

@@ -37,6 +37,11 @@ class Resident(Array):
     def _on_host(self) -> Concrete:
         return Concrete(self._contents("a copy"), self.type)
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray:
+        if copy is False:
+            raise located(ValueError, f"an array on {self.device} needs a copy to reach NumPy")
+        return super().__array__(dtype, copy)
+
     def __repr__(self) -> str:
         return f"{repr(self._on_host())[:-1]}, device={self.device})"
 
