@@ -253,8 +253,12 @@ def test_a_checkpoint_and_an_exported_program_hold_no_device(gpu, tmp_path):
             "class cuda:\n class runtime:\n  def getDeviceCount(): raise RuntimeError('no driver')",
             "cannot use a GPU: no driver.*nvidia-smi",
         ),
+        (
+            "class cuda:\n class runtime:\n  def getDeviceCount(): raise ImportError('no cuBLAS')",
+            "cannot load CUDA's libraries: no cuBLAS.*`cuda12` or `cuda13`",
+        ),
     ],
-    ids=["no CuPy", "no driver"],
+    ids=["no CuPy", "no driver", "no libraries"],
 )
 def test_with_no_gpu_the_error_says_what_to_do(tmp_path, cupy, message):
     (tmp_path / "cupy.py").write_text(cupy)

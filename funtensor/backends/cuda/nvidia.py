@@ -33,13 +33,10 @@ class Nvidia(Runtime):
         self.cupy, self.cuda, self.device = cupy, cupy.cuda, cupy.cuda.Device(number)
         capability = int(self.device.compute_capability)
         self.architecture = max((a for a in ARCHITECTURES if a <= capability), default=0)
-
-    @functools.cached_property
-    def libraries(self) -> Libraries:  # type: ignore[override]
         names = "scipy.fft", "scipy.linalg", "scipy.special"
         fft, linalg, special = (importlib.import_module(f"cupyx.{name}") for name in names)
         raising = functools.partial(importlib.import_module("cupyx").errstate, linalg="raise")
-        return Libraries(self.cupy, fft, linalg, special, raising)
+        self.libraries = Libraries(cupy, fft, linalg, special, raising)
 
     @contextlib.contextmanager
     def current(self) -> Iterator[None]:
@@ -131,6 +128,12 @@ def gpus() -> list[Gpu]:
             RuntimeError,
             f"CuPy cannot use a GPU: {error}. Check that `nvidia-smi` lists one, with a CUDA "
             "version no older than CuPy's, and that CUDA_VISIBLE_DEVICES does not hide it.",
+        ) from error
+    except ImportError as error:
+        raise located(
+            RuntimeError,
+            f"CuPy cannot load CUDA's libraries: {error}. funtensor's extra `cuda12` or `cuda13` "
+            "installs them.",
         ) from error
     if not runtimes or not all(runtime.architecture for runtime in runtimes):
         raise located(
