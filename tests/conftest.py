@@ -1,6 +1,7 @@
 """Hypothesis profiles, and fixtures that any test may use."""
 
 import functools
+import os
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -29,8 +30,14 @@ def pytest_addoption(parser):
 @pytest.fixture(autouse=True)
 def chosen_device(request):
     """Afterwards the library forgets any GPU, so that other tests take the CPU's own quick ways."""
-    with ft.default_device(request.config.getoption("--device")):
+    device = request.config.getoption("--device")
+    with ft.default_device(device):
         yield
+    if device == "gpu" and hasattr(request.config, "workerinput"):
+        try:
+            ft.device_put(0.0, device).block_until_ready()
+        except RuntimeError:  # After a fault all CUDA calls fail, so let xdist start a new worker.
+            os._exit(1)
     EVALUATION.route(None)
 
 

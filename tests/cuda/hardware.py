@@ -4,6 +4,7 @@ Name parts to run only those. Each is stopped at its limit, and the limits add u
 """
 
 import argparse
+import contextlib
 import os
 import signal
 import subprocess
@@ -46,7 +47,7 @@ def command(part, device):
 
 def run(part, device, log):
     """The verdict on one part, whose output goes to `log`."""
-    limit = TESTS[part][0] if part in TESTS else (EXCHANGE | BENCHMARKS)[part]
+    limit, grace = (TESTS[part][0], 15) if part in TESTS else ((EXCHANGE | BENCHMARKS)[part], 0)
     with log.open("w") as output:
         process = subprocess.Popen(
             [sys.executable, "-u", *command(part, device)],
@@ -62,11 +63,14 @@ def run(part, device, log):
             start_new_session=True,
         )
         try:
-            return "FAILED" if process.wait(limit) else "passed"
+            return "FAILED" if process.wait(limit - grace) else "passed"
         except subprocess.TimeoutExpired:
+            process.send_signal(signal.SIGINT)  # so that pytest reports what has failed so far
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(grace)
             return "TIMED OUT"
         finally:
-            if process.poll() is None:
+            with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
 
 
