@@ -1,6 +1,7 @@
 """The GPU's library routines, run on NumPy and SciPy and held against the CPU's implementations.
 
-Each also runs on opaque arrays. That is a lint, and no proof of what CuPy does.
+Each also runs on opaque arrays. That is a lint, and no proof of what CuPy does. With
+`--device gpu`, it is CuPy's results that are held against the CPU's.
 """
 
 import contextlib
@@ -14,6 +15,7 @@ import scipy.linalg
 import scipy.special
 
 import funtensor as ft
+import funtensor.numpy as fnp
 from funtensor.backends.cuda.libraries import _SHARED, Libraries, is_shared, routine
 from funtensor.backends.cuda.widths import carrier, narrowed, widened
 from funtensor.core.types import ArrayType
@@ -82,6 +84,16 @@ def listed(results):
     return list(results) if isinstance(results, list) else [results]
 
 
+def by_cupy(function, operands):
+    """The results of `function(libraries, *operands)` on a real GPU, if that is the default."""
+    device = fnp.__array_namespace_info__().default_device()
+    if device.platform != "gpu":
+        return None
+    with device.current() as runtime:
+        found = function(runtime.libraries, *[runtime.dense(runtime.upload(x)) for x in operands])
+        return list(map(runtime.read, listed(found)))
+
+
 def both(name, *operands, **params):
     """The routine's results, and the CPU's."""
     op, types = BUILTINS[name], types_of(operands)
@@ -95,6 +107,7 @@ def both(name, *operands, **params):
         assert (type(x), x.shape, x.dtype) == (np.ndarray, t.shape, carrier(t.dtype))
         assert x.flags.c_contiguous
         np.testing.assert_array_equal(x, y, strict=True)
+    found = by_cupy(lambda on, *xs: routine(on, op, types, params)(*xs), carried) or found
     found = [x.view(t.dtype) for x, t in zip(found, listed(result_types))]
     return found, [np.asarray(x) for x in listed(on_cpu(*operands))]
 
