@@ -206,8 +206,9 @@ def test_an_interrupted_call_leaves_no_failure_for_the_next():
     runtime, f = gpu.runtime, ft.jit(lambda x, i: x[i][0])
     runtime.empty = functools.cache(runtime.empty)  # a pool, which gives the same addresses again
     x, i = ft.device_put((noise(3), np.array([7])), gpu)
-    with mock.patch.object(_Call, "settle", side_effect=KeyboardInterrupt):
-        pytest.raises(KeyboardInterrupt, f, x, i)
+    interrupted = mock.patch.object(_Call, "settle", side_effect=KeyboardInterrupt)
+    with interrupted, pytest.raises(KeyboardInterrupt):
+        f(x, i)
     same(f(x, ft.device_put(np.array([1]), gpu)), noise(3)[1])
 
 
