@@ -38,6 +38,7 @@ class Buffer:
         self.serial = next(_serials)  # by which to order them alike in every process
         self.alias: Buffer | None = None
         self.updated = False  # some elements are written more than once
+        self.by_tiles = False  # a loop stacks it as [tile, turn, row]; see `stacking`
         self.unrolled = False  # its last axis is written by separate statements
 
     def __repr__(self) -> str:

@@ -12,6 +12,7 @@ from funtensor.compiler.lowering.dispatch import lower
 from funtensor.compiler.memory import Memory
 from funtensor.compiler.merging import drop_dead_stores, merge_nests
 from funtensor.compiler.narrowing import narrowed
+from funtensor.compiler.stacking import stack_by_tiles
 from funtensor.compiler.steps import Block, External, Group, Step
 from funtensor.compiler.values import View
 from funtensor.core.ir import Program
@@ -55,3 +56,4 @@ def _optimise(graph: Graph, block: Block, around: Step | None = None) -> None:
     for step in block.steps:
         for inner in step.blocks():
             _optimise(graph, inner, step)
+    stack_by_tiles(block)

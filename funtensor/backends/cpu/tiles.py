@@ -17,6 +17,7 @@ from funtensor.compiler.steps import (
     Loop,
     Matmul,
     Nest,
+    Part,
     Tileable,
     Walk,
     identity,
@@ -153,6 +154,10 @@ class _Chunk:
             )
         elif buffer.root in group.partials:
             start, moved = self.body.address(buffer), self.number * (buffer.size // group.chunks)
+        elif isinstance(part := buffer.root, Part) and part.counter and part.whole.root.by_tiles:
+            turn = self.code.load(self.body.address(part.counter), int64)
+            rows_before = self.first * (part.whole.size // part.size) + turn * self.rows
+            start, moved = self.body.address(part.whole), rows_before * row_stride
         else:
             start, moved = self.body.address(buffer), self.first * row_stride if row_stride else 0
         return self.code.offset(start, moved + offset, buffer.dtype)
