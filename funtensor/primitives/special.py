@@ -54,16 +54,18 @@ def from_scipy(
 # The error functions and the normal distribution
 
 
-def _excess(x: NDArray, order: int) -> Any:
-    result = np.array(1 / (_ROOT_PI * _scipy().erfcx(x)) - x)
+def array_excess(special: Any, x: NDArray, order: int) -> Any:
+    """`special` is scipy.special, or its twin for a GPU's arrays."""
+    result = np.empty_like(x)
+    result[...] = 1 / (_ROOT_PI * special.erfcx(x)) - x
     for k in range(1, order):
         result[...] = k / 2 / result - x
     # That recurrence cancels as x grows, and the continued fraction then converges.
     is_far = x > 1.5
     far = x[is_far]
     if far.size:
-        fraction = np.zeros_like(far)
-        for k in range(order + 12 + int(250 / far.min() ** 2), order - 1, -1):
+        fraction, least = np.zeros_like(far), float(far.min())
+        for k in range(order + 12 + int(250 / least / least), order - 1, -1):
             fraction = k / 2 / (far + fraction)
         result[is_far] = fraction
     return result
@@ -74,7 +76,7 @@ def _excess(x: NDArray, order: int) -> Any:
 erfcx_excess: Elementwise = from_scipy(
     "erfcx_excess",
     lambda y, x, order: 2 * y * (y - erfcx_excess(x, order=order + 1)),
-    array=_excess,
+    array=lambda x, order: array_excess(_scipy(), x, order),
 )
 
 
@@ -144,16 +146,18 @@ log_ndtr_slope: Elementwise = from_scipy(
 # The gamma function and its kin
 
 
-def _polygamma(order: NDArray, x: NDArray) -> Any:
+def array_polygamma(special: Any, order: NDArray, x: NDArray) -> Any:
+    """`special` is as for `array_excess`."""
     is_order = (order >= 0) & (order == np.floor(order))
     # SciPy's zeta takes a step for each unit below zero, so reflect that far at once.
     shift = np.where(x < -1, np.floor(-x), 0)
-    zeta, power = _scipy().zeta, order + 1
+    zeta, power = special.zeta, order + 1
     total = zeta(power, x + shift)
     if shift.any():
-        skipped = zeta(power, 1 - (x + shift)) - zeta(power, 1 - x)
-        total = total + np.where(shift > 0, (-1) ** power * skipped, 0)
-    result = (-1) ** power * _scipy().gamma(power) * total
+        below = np.minimum(x, 0.0)
+        skipped = zeta(power, 1 - (below + shift)) - zeta(power, 1 - below)
+        total = total + np.where(shift > 0, (-1.0) ** power * skipped, 0.0)
+    result = (-1.0) ** power * special.gamma(power) * total
     if (order == 0).any():
         result = np.where(order == 0, _digamma(x), result)
     return np.where(is_order, result, np.nan)
@@ -220,7 +224,10 @@ digamma: Elementwise = from_scipy(
 gamma = from_scipy("gamma", lambda y, x: y * digamma(x), array=_gamma, expand=_narrow_gamma)
 # polygamma(order, x): the order is a float, and one that is not a whole number gives NaN.
 polygamma: Elementwise = from_scipy(
-    "polygamma", None, lambda y, order, x: polygamma(order + 1, x), array=_polygamma
+    "polygamma",
+    None,
+    lambda y, order, x: polygamma(order + 1, x),
+    array=lambda order, x: array_polygamma(_scipy(), order, x),
 )
 
 

@@ -47,6 +47,15 @@ def test_polygamma_far_below_zero_and_of_bad_orders():
     same(special.polygamma(np.array([-1, 0.5]), 2.0), [NAN, NAN])
 
 
+def test_polygamma_of_a_huge_number_beside_a_negative_one(monkeypatch):
+    def zeta(power, x, original=scipy.special.zeta):
+        assert np.min(x) >= -1, "SciPy takes a step for each unit below zero"
+        return original(power, x)
+
+    monkeypatch.setattr(scipy.special, "zeta", zeta)
+    close(special.polygamma(1, np.array([-2.5, 1e12 + 0.5])), [float(mpmath.psi(1, -2.5)), 1e-12])
+
+
 def test_beta_of_unequal_and_negative_arguments():
     a, b = np.array([1e15, 3.0, -2.5, 1.5, INF]), np.array([1.0, 1e9, 4.0, -1.5, 2.0])
     close(special.beta(a, b), [1e-15, 2 / (1e9 * (1e9 + 1) * (1e9 + 2)), -6.4, 0, 0])

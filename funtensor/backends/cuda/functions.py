@@ -66,33 +66,10 @@ def _incomplete(name: str) -> Rule:
     return function
 
 
-def _polygamma(libraries: Libraries, order: Any, x: Any) -> Any:
-    xp, zeta, power = libraries.xp, libraries.special.zeta, order + 1
-    sign = (-1.0) ** power
-    shift = xp.where(x < -1, xp.floor(-x), 0.0)  # zeta would take a step for each of these
-    below = xp.minimum(x, 0.0)
-    skipped = sign * (zeta(power, 1 - (below + shift)) - zeta(power, 1 - below))
-    total = zeta(power, x + shift) + xp.where(shift > 0, skipped, 0.0)
-    result = xp.where(order == 0, special._digamma(x), sign * special._gamma(power) * total)
-    return xp.where((order >= 0) & (order == xp.floor(order)), result, math.nan)
-
-
-def _erfcx_excess(libraries: Libraries, x: Any, order: int) -> Any:
-    """Upward from erfcx for a small x, and otherwise downward, as a continued fraction."""
-    xp, is_far = libraries.xp, x > 1.5
-    near = 1 / (math.sqrt(math.pi) * libraries.special.erfcx(x)) - x
-    for k in range(1, order):
-        near = k / 2 / near - x
-    least, far = float(xp.where(is_far, x, math.inf).min()), 0.0
-    for k in range(order + 12 + int(250 / least / least), order - 1, -1):
-        far = k / 2 / (x + far)
-    return xp.where(is_far, far, near)
-
-
 _SPECIAL: dict[str, Rule] = {
     "gamma": lambda _, x: special._gamma(x),
-    "polygamma": _polygamma,
-    "erfcx_excess": _erfcx_excess,
+    "polygamma": lambda on, order, x: special.array_polygamma(on.special, order, x),
+    "erfcx_excess": lambda on, x, order: special.array_excess(on.special, x, order),
     **{name: _incomplete(name) for name in ("gammainc", "gammaincc", "betainc")},
 }
 
