@@ -28,6 +28,7 @@ from funtensor.primitives.constants import constant
 from funtensor.primitives.elementwise import Elementwise, select
 from funtensor.primitives.shapes import reshaped
 from funtensor.primitives.slicing import concatenate, sliced
+from funtensor.primitives.softmax import log_softmax_parts, logsumexp_parts
 
 # Each result of these comes from only some of an operand's elements, and any numbers will do.
 _COMBINING = {"sum", "prod", "length", "contract", "cumulative", "scatter", "embed", "fold"}
@@ -84,6 +85,9 @@ class _Watch(Trace):
                 self.follow(primitive, operands, params, result._value)
             elif result.type.kind == "b":
                 self.compared([x._value for x in operands])
+        if primitive in (log_softmax_parts, logsumexp_parts):  # the rest only serve derivatives
+            for carrier in filter(None, (self.carriers.get(id(x._value)) for x in found[1:])):
+                carrier.used = True
         return found
 
     def counted(self, turns: Any) -> Iterator[int]:

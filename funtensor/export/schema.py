@@ -241,7 +241,7 @@ _TABLE = {
         "embed / 1+ / shape windows",
         "concatenate / 1+ / axis",
     ],
-    "softmax": ["softmax log_softmax log_softmax_parts / 1 / axes"],
+    "softmax": ["softmax log_softmax log_softmax_parts logsumexp logsumexp_parts / 1 / axes"],
     "special": [
         "erf erfc erfcx erf_inv ndtr ndtri log_ndtr log_ndtr_slope gammaln digamma gamma / 1",
         "polygamma / 2",

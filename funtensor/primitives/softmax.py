@@ -1,10 +1,11 @@
-"""Softmax and its logarithm along some axes, in float32 or float64.
+"""Softmax, its logarithm and logsumexp along some axes, in float32 or float64.
 
-Differentiated as formulas, both take 1 - p for a probability p that may have rounded to 1. Their
+Differentiated as formulas, all take 1 - p for a probability p that may have rounded to 1. Their
 rules here treat a row's dominant logit apart: the one, if any, whose probability is above a half.
 """
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -69,10 +70,15 @@ def _plan(x: ArrayType, axes: Dims, wanted: str) -> Rule:
     return run
 
 
-def _softmax_jvp(primals: Sequence[Array], tangents: Sequence[Array], axes: Dims) -> Any:
-    p, (dx,) = softmax(*primals, axes=axes), tangents
+def _centered(dx: Array, p: Array, axes: Dims) -> Array:
+    """A tangent less its mean under the probabilities."""
     dx = dx - _row_sums(masked(p > 0.5, dx), axes)  # a shift of the whole row changes nothing
-    return p, scale(dx - _row_sums(scale(dx, p), axes), p)
+    return dx - _row_sums(scale(dx, p), axes)
+
+
+def _softmax_jvp(primals: Sequence[Array], tangents: Sequence[Array], axes: Dims) -> Any:
+    p = softmax(*primals, axes=axes)
+    return p, scale(_centered(tangents[0], p, axes), p)
 
 
 def _logarithm_tangent(parts: Sequence[Array], dx: Array, axes: Dims) -> Array:
@@ -101,23 +107,68 @@ def _parts_type(x: ArrayType, rows: ArrayType) -> list[ArrayType]:
     return [x, x, rows, *[ArrayType(x.shape, dtypes.bool_)] * 2]
 
 
+def _logsumexp_parts(x: Array, axes: Dims) -> list[Array]:
+    peak = reduce_max(x, axes=axes)
+    peak = masked(abs(peak) < math.inf, peak)
+    weights = exp(x - unreduced(peak, x.shape, axes))
+    total, rest = (reduce_sum(w, axes=axes) for w in (weights, masked(weights < 1, weights)))
+    # What log(total) lacks because small weights were added to the peak's, which is 1.
+    lost = masked((total >= 1) & (total < 2), (rest - (total - 1)) / total)
+    return [log(total) + lost + peak, weights, total]
+
+
+def _logsumexp_plan(x: ArrayType, axes: Dims, wanted: str) -> Rule:
+    add_up = reduce_sum.prepare([x], {"axes": axes})[1]
+
+    def run(value: NDArray) -> Any:
+        peak = np.maximum.reduce(value, axes, keepdims=True)
+        peak = np.where(np.isfinite(peak), peak, 0)
+        weights = np.exp(value - peak)
+        total, rest = add_up(weights), add_up(np.where(weights < 1, weights, 0))
+        logarithm = np.where((total >= 1) & (total < 2), np.log1p(rest), np.log(total))
+        result = logarithm + peak.squeeze(axes)
+        return result if wanted == "logsumexp" else [result, weights, total]
+
+    return run
+
+
+def _mean(parts: Sequence[Array], dx: Array, axes: Dims) -> Array:
+    return scale(reduce_sum(scale(dx, parts[1]), axes=axes), 1 / parts[2])
+
+
+def _logsumexp_jvp(primals: Sequence[Array], tangents: Sequence[Array], axes: Dims) -> Any:
+    parts = logsumexp_parts.bind(primals, {"axes": axes})
+    return parts[0], _mean(parts, tangents[0], axes)
+
+
+def _logsumexp_parts_jvp(primals: Sequence[Array], tangents: Sequence[Array], axes: Dims) -> Any:
+    """Only the quotient of the weights and the total is used, so the total counts as constant."""
+    parts, (dx,) = logsumexp_parts.bind(primals, {"axes": axes}), tangents
+    p = scale(parts[1], unreduced(1 / parts[2], dx.shape, axes))
+    return parts, [_mean(parts, dx, axes), scale(_centered(dx, p, axes), parts[1]), None]
+
+
 def _primitive(
-    name: str, expand: Rule, jvp: Rule, results: Callable[..., list[ArrayType]] | None = None
+    name: str,
+    expand: Rule,
+    jvp: Rule,
+    results: Rule = lambda x, rows: x,
+    plan: Rule = _plan,
 ) -> Builtin:
     def result_type(x: ArrayType, axes: Dims) -> Any:
         rows = reduced_type(name, dtypes.FLOATS, x, axes)
         fits = x.dtype not in dtypes.HALVES and all(x.shape[axis] for axis in axes)
         require(fits, name, "it takes rows of float32 or float64 that are not empty", x)
-        return results(x, rows) if results else x
+        return results(x, rows)
 
     primitive: Builtin = Builtin(
         name,
         result_type,
-        plan=lambda x, axes: _plan(x, axes, name),
+        plan=lambda x, axes: plan(x, axes, name),
         jvp=jvp,
         batch=lambda xs, _, axes: primitive(xs[0], axes=shifted(axes)),
         expand=expand,
-        multiple_results=results is not None,
+        multiple_results=name.endswith("_parts"),
     )
     return primitive
 
@@ -127,3 +178,19 @@ log_softmax = _primitive("log_softmax", lambda x, axes: _parts(x, axes)[0], _log
 # log_softmax_parts(x, axes) -> (result, excess, share, is_minor, is_possible). An excess times its
 # row's share is the probability, less 1 for a dominant logit. Only the share is ever NaN.
 log_softmax_parts = _primitive("log_softmax_parts", _parts, _parts_jvp, _parts_type)
+logsumexp = _primitive(
+    "logsumexp",
+    lambda x, axes: _logsumexp_parts(x, axes)[0],
+    _logsumexp_jvp,
+    lambda x, rows: rows,
+    _logsumexp_plan,
+)
+# logsumexp_parts(x, axes) -> (result, weights, total). A weight over its row's total is the
+# probability.
+logsumexp_parts = _primitive(
+    "logsumexp_parts",
+    _logsumexp_parts,
+    _logsumexp_parts_jvp,
+    lambda x, rows: [rows, x, rows],
+    _logsumexp_plan,
+)

@@ -76,6 +76,19 @@ def test_what_leaves_no_mark_passes(run):
     close(found, ft.value_and_grad(f)(x))
 
 
+@pytest.mark.parametrize("reduce", [ft.nn.logsumexp, lambda x, axis: ft.nn.log_softmax(x)[:, 0]])
+def test_a_row_of_logits_that_is_left_out_passes(run, reduce):
+    def f(x):
+        return fnp.where(x[:, 0] > 0, reduce(fnp.log(x), 1), 0).sum()
+
+    x = np.array([[-1.0, -1.0], [1.0, 2.0]])
+    with debug.nans():
+        found = run(ft.value_and_grad(f))(x)
+    close(found, ft.value_and_grad(f)(x))
+    with pytest.raises(FloatingPointError, match="log"), debug.nans():
+        run(lambda x: reduce(fnp.log(x), 1).sum())(x).item()
+
+
 def test_a_comparison_excuses_a_sampler_but_not_the_user():
     with debug.nans():
         ft.random.gamma(ft.random.key(0), 2.0, (200,))

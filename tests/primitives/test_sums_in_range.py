@@ -68,6 +68,30 @@ def test_softmax_with_a_dominant_logit(run, dtype):
     close(run(lambda x: nn.logsumexp(x, 1))(x[:6]), -logs[:6, 0], rtol=8 * np.finfo(dtype).eps)
 
 
+@DTYPES
+def test_the_second_derivative_of_logsumexp_with_a_dominant_logit(run, dtype):
+    rows = [[0, -gap, -gap - 1] for gap in (0.25, 10, 37, 80)]
+    x = np.array([*rows, [-50, 3, -np.inf], [1, -30, 1]], dtype)
+    pairs = [(outer, inner) for outer in (ft.jacfwd, ft.jacrev) for inner in (ft.jacfwd, ft.jacrev)]
+    found = run(ft.vmap(lambda x: [outer(inner(nn.logsumexp))(x) for outer, inner in pairs]))(x)
+    wanted = np.array([exact_softmax(row)[2] for row in x], dtype)
+    close(found, [wanted] * 4, rtol=8 * np.finfo(dtype).eps)
+
+
+def test_higher_derivatives_of_logsumexp(run):
+    x, p = np.array([0.0, -50.0]), np.exp(-50)
+    third = run(ft.jacfwd(ft.hessian(nn.logsumexp)))(x)
+    close(third, -p * np.einsum("i,j,k->ijk", *[[1, -1]] * 3), rtol=1e-14)
+    same(run(ft.hessian(nn.logsumexp))(np.full(2, -np.inf)), np.zeros((2, 2)))
+
+
+def test_the_sign_of_an_unweighted_logsumexp(run):
+    x = np.array([[-np.inf] * 2, [-1e4, -1e4], [1e4, 0], [np.inf, 0], [np.nan, 0]], np.float32)
+    sign = run(lambda x: nn.logsumexp(x, 1, return_sign=True)[1])(x)
+    same(sign, [0, 1, 1, 1, np.nan])
+    assert sign.dtype == np.float32
+
+
 def test_the_gradient_of_a_confident_cross_entropy(run):
     logits, labels = np.full((64, 300), -40, np.float32), np.arange(64)
     logits[labels, labels] = 0

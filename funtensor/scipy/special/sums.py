@@ -19,7 +19,7 @@ from funtensor.numpy.promotion import promote
 from funtensor.numpy.reductions import kept, reduced_axes
 from funtensor.numpy.shapes import broadcast_arrays
 from funtensor.primitives import softmax as primitives
-from funtensor.primitives.elementwise import masked, scale, stop_gradient
+from funtensor.primitives.elementwise import scale, stop_gradient
 from funtensor.primitives.rules import Dims
 from funtensor.primitives.shapes import reduce_sum, unreduced
 
@@ -55,10 +55,14 @@ def log_softmax(x: ArrayLike, axis: Axes = -1, where: ArrayLike | None = None) -
     return _normalized(primitives.log_softmax, x, axis, where, -math.inf)
 
 
-def _rounded_away(terms: Array, total: Array, axes: Dims) -> Array:
-    """What log(total) lacks because small terms were added to the peak's, which is 1."""
-    rest = reduce_sum(masked(terms < 1, terms), axes=axes)
-    return masked((total >= 1) & (total < 2), (rest - (total - 1)) / total)
+def _weighted_total(x: Array, b: Array | None, axes: Dims) -> tuple[Array, Array]:
+    """The sum of b * exp(x - peak), and that peak."""
+    peak = _peak(x.real if b is None else ew.where(b == 0, -math.inf, x.real), axes)
+    peak = ew.where(ew.isfinite(peak), peak, 0)
+    terms = ew.exp(x - unreduced(peak, x.shape, axes))
+    if b is not None:
+        terms = scale(widened(b), terms)  # a weight of zero removes even an infinite term
+    return reduce_sum(terms, axes=axes), peak
 
 
 def logsumexp(
@@ -79,15 +83,13 @@ def logsumexp(
         model, b = broadcast_arrays(*promote("logsumexp", a, b, inexact=True))
     axes = reduced_axes("logsumexp", axis, model.ndim)
     x = _masked("logsumexp", widened(model), where, -math.inf)
-    peak = _peak(x.real if b is None else ew.where(b == 0, -math.inf, x.real), axes)
-    peak = ew.where(ew.isfinite(peak), peak, 0)
-    terms = ew.exp(x - unreduced(peak, x.shape, axes))
-    if isinstance(b, Array):
-        terms = scale(widened(b), terms)  # a weight of zero removes even an infinite term
-    total = reduce_sum(terms, axes=axes)
-    logarithm = ew.log(abs(total) if return_sign else total)
-    if b is None and x.type.kind == "f":
-        logarithm += _rounded_away(stop_gradient(terms), stop_gradient(total), axes)
-    results = [logarithm + peak, ew.sign(total)] if return_sign else [logarithm + peak]
+    if b is None and x.type.kind == "f" and x.size:
+        logarithm = primitives.logsumexp(x, axes=axes)
+        # This has the sum's sign: 0 if every term is, NaN if one is, and otherwise 1.
+        total = ew.where(ew.isfinite(logarithm), 1, ew.exp(logarithm)) if return_sign else logarithm
+    else:
+        total, peak = _weighted_total(x, b, axes)
+        logarithm = ew.log(abs(total) if return_sign else total) + peak
+    results = [logarithm, ew.sign(total)] if return_sign else [logarithm]
     results = [kept(narrowed(v, model), x.shape, axes, keepdims) for v in results]
     return tuple(results) if return_sign else results[0]
