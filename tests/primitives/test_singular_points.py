@@ -121,3 +121,14 @@ def test_derivatives_neither_cancel_nor_overflow(run):
         }
     found = run(lambda p: [{k: mode(TAILS[k][0])(p[k]) for k in p} for mode in (forward, reverse)])
     close(found(points), [expected] * 2, rtol=2e-6)
+
+
+def test_a_cast_to_bfloat16_rounds_once(run):
+    """Each is just above a tie, which going through float32 would land on and round down."""
+    xs = (
+        np.array([1 + 2**-8 + 2**-40]),
+        np.array([2**62 + 2**54 + 1]),
+        np.int32([2**30 + 2**22 + 1]),
+    )
+    found = run(lambda xs: [fnp.astype(x, "bfloat16").astype(float) for x in xs])(xs)
+    assert [x.item() for x in found] == [1 + 2**-7, 2**62 + 2**55, 2**30 + 2**23]
