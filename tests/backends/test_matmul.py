@@ -14,6 +14,7 @@ from tests.compiler.fenced import fenced
 
 # Rows end in every kind of strip, and there are several blocks, bands and runs of terms.
 SIZES = [(m, 37, 9) for m in range(1, 15)] + [(20, 1, 1), (8, 150, 257), (265, 67, 300)]
+SIZES += [(21, n, 259) for n in (*range(2, 36), 65, 71, 72, 73)]  # and columns
 READINGS = [(DIRECT, DIRECT), (DIRECT, ONCE), (ROWS, ROWS), (TERMS, ONCE), (ROWS, COLUMNS)]
 
 

@@ -53,7 +53,8 @@ def blocks(module: Module, name: str, dtype: DType, vectors: int) -> None:
     )
     m, n, k, a, a_row, a_term, b, b_term, b_column, c, c_row, adds = code.parameters[:12]
     scratch, is_far, left, pack_left, right, pack_right = code.parameters[12:]
-    width, size, null = vectors * lanes_of(dtype), dtype.itemsize, code.constant(0, POINTER)
+    lanes, size, null = lanes_of(dtype), dtype.itemsize, code.constant(0, POINTER)
+    width = vectors * lanes
     count = (m + _BLOCK_BYTES // size - 1) / (_BLOCK_BYTES // size)
     block_rows = ((m + count - 1) / count + HEIGHT - 1) / HEIGHT * HEIGHT  # even blocks
     band, by_bands = max(_BAND_BYTES // size, width), (right == ROWS) | (right == COLUMNS)
@@ -83,9 +84,15 @@ def blocks(module: Module, name: str, dtype: DType, vectors: int) -> None:
         with code.when(by_terms):
             code.call(pack_left, None, rows, depth, given, a_term, strips)
 
-        def panel(first: Value) -> None:
+        def panel(start: Value) -> None:
+            # Less than a vector at the end takes in some columns from before, as a band of its own.
+            done = code.select((start > 0) & (n - start < lanes), start + lanes - n, 0)
+            first = start - done
             source = code.offset(b, first_term * b_term + first * b_column, dtype)
-            in_place, place = (n - first >= width) & ~by_bands, first % band
+            in_place, place = (
+                (n - start >= width) & ~by_bands,
+                code.select(done > 0, 0, first % band),
+            )
             slot = code.select(by_bands, place / width, 0)
             with code.when(~in_place & (slot == 0)):
                 stride = code.select(by_columns, b_column, b_term)
@@ -114,7 +121,7 @@ def blocks(module: Module, name: str, dtype: DType, vectors: int) -> None:
                     *target,
                     adds | first_term,
                 )
-                is_whole = (n - first >= width) & (height == HEIGHT) & ~(direct & once)
+                is_whole = (n - start >= width) & (height == HEIGHT) & ~(direct & once)
                 runs = is_whole & (rest > 2 * SHORT)
                 run = code.select(runs, (rest - 3) / HEIGHT, 1)  # which leaves 3 to 8 rows
                 wanted = Fetch(ahead, leap, nbytes, pieces, share, fetched)
@@ -125,7 +132,7 @@ def blocks(module: Module, name: str, dtype: DType, vectors: int) -> None:
                 with code.when(~is_whole):
                     copy = code.select(direct & once, copied, null)
                     code.call(
-                        tile(module, dtype, vectors), None, height, n - first, *operands, copy
+                        tile(module, dtype, vectors), None, height, n - first, *operands, copy, done
                     )
                     fetch(code, wanted)
                 i, address = i + height * run, code.offset(address, run * spacing, dtype)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from funtensor.backends.cpu.machine import VECTOR_BYTES, routine
-from funtensor.backends.llvm.code import POINTER, Code, Module, Value, type_name
+from funtensor.backends.llvm.code import POINTER, Code, Module, Number, Value, type_name
 from funtensor.backends.llvm.transposes import transposed
 from funtensor.core.dtypes import DType, int32, int64
 
@@ -57,7 +57,7 @@ def fetch(code: Code, wanted: Fetch) -> None:
 def _products(
     code: Code,
     dtype: DType,
-    vectors: int,
+    firsts: Sequence[Number],
     depth: Value,
     strips: Sequence[Value],
     a_term: Value,
@@ -65,14 +65,15 @@ def _products(
     b_term: Value,
     copy: Value | None = None,
 ) -> list[Value]:
-    """The sums of one tile, row after row. `strips` has the start of each row's terms."""
-    lanes = lanes_of(dtype)
+    """The sums of one tile, row after row.
+
+    `strips` has the start of each row's terms, and `firsts` the first column of each vector.
+    """
+    lanes, vectors = lanes_of(dtype), len(firsts)
 
     def term(k: Value, *sums: Value) -> list[Value]:
         panel = code.offset(b, k * b_term, dtype)
-        right = [
-            code.load(code.offset(panel, v * lanes, dtype), dtype, lanes) for v in range(vectors)
-        ]
+        right = [code.load(code.offset(panel, first, dtype), dtype, lanes) for first in firsts]
         if copy is not None:
             for v, x in enumerate(right):
                 code.store(code.offset(copy, (k * vectors + v) * lanes, dtype), x)
@@ -98,7 +99,9 @@ def whole_tiles(module: Module, name: str, dtype: DType, vectors: int) -> None:
         targets = [code.offset(corner, c_row * r, dtype) for r in range(HEIGHT)]
         for line in targets + [code.offset(row, spacing, dtype) for row in strips]:
             code.prefetch(line, level=1)
-        sums = _products(code, dtype, vectors, depth, strips, a_term, b, b_term)
+        sums = _products(
+            code, dtype, range(0, vectors * lanes, lanes), depth, strips, a_term, b, b_term
+        )
         places = [code.offset(row, v * lanes, dtype) for row in targets for v in range(vectors)]
         pairs = list(zip(places, sums))
         sums = code.either(
@@ -118,10 +121,14 @@ def tile(module: Module, name: str, dtype: DType, vectors: int) -> None:
     """Up to HEIGHT rows by `vectors` vectors of the result.
 
     Unless `copy` is null, the panel is written there as it is read, in the shadow of the products.
+    A vector steps back to end at the last column, since some processors are slow to store under a
+    mask. Likewise the tile may start with columns that are `done`.
     """
     code = Code(module, *[int64] * 3, POINTER, int64, int64, *[POINTER, int64] * 2, int64, POINTER)
     rows, columns, depth, a, a_row, a_term, b, b_term, c, c_row, adds, copy = code.parameters
-    lanes = lanes_of(dtype)
+    lanes, done = lanes_of(dtype), code.parameter(int64)
+    last = code.intrinsic("smax", columns - lanes, 0)
+    firsts = [code.least(v * lanes, last) if v else 0 for v in range(vectors)]
     # Rows past the last repeat it: the same values then go to the same place.
     numbers = [code.least(r, rows - 1) if r else 0 for r in range(HEIGHT)]
     strips = [code.offset(a, a_row * r, dtype) for r in numbers]
@@ -130,7 +137,7 @@ def tile(module: Module, name: str, dtype: DType, vectors: int) -> None:
         code.prefetch(line, level=1)
 
     def products(height: int, copy: Value | None = None) -> list[Value]:
-        sums = _products(code, dtype, vectors, depth, strips[:height], a_term, b, b_term, copy)
+        sums = _products(code, dtype, firsts, depth, strips[:height], a_term, b, b_term, copy)
         return sums + sums[-vectors:] * (HEIGHT - height)
 
     is_plain, zero = copy == 0, code.splat(code.constant(0, dtype), lanes)
@@ -138,33 +145,24 @@ def tile(module: Module, name: str, dtype: DType, vectors: int) -> None:
     sums = code.either(is_plain & (rows <= SHORT), lambda: products(SHORT), sums)
     sums = code.either(is_plain & (rows > SHORT), lambda: products(HEIGHT), sums)
 
-    def write(v: int, mask: Value | None) -> None:
-        addresses = [code.offset(target, v * lanes, dtype) for target in targets]
-        for adding in (False, True):
-            with code.when((adds != 0) if adding else (adds == 0)):
-                values = sums[v::vectors]
-                if adding:
-                    values = [
-                        x
-                        + (
-                            code.load(p, dtype, lanes)
-                            if mask is None
-                            else _masked_load(code, p, mask, dtype)
-                        )
-                        for x, p in zip(values, addresses)
-                    ]
-                for x, p in zip(values, addresses):
-                    if mask is None:
-                        code.store(p, x)
-                    else:
-                        code.emit(f"call void @llvm.masked.store({x}, {p}, {mask})")
+    with code.when(columns >= lanes):
+        places = [code.offset(row, first, dtype) for row in targets for first in firsts]
 
-    for v in range(vectors):
-        left_over = columns - v * lanes
-        with code.when(left_over >= lanes):
-            write(v, None)
-        with code.when((left_over < lanes) & (left_over > 0)):
-            write(v, _mask(code, left_over, lanes))
+        def added() -> list[Value]:
+            is_done, old = _mask(code, done, lanes), [code.load(p, dtype, lanes) for p in places]
+            return [code.select(is_done, y, x + y) for x, y in zip(sums, old)]
+
+        for place, x in zip(places, code.either(adds != 0, added, sums)):
+            code.store(place, x)
+    with code.when(columns < lanes):
+        mask, pairs = _mask(code, columns, lanes), list(zip(targets, sums[::vectors]))
+        values = code.either(
+            adds != 0,
+            lambda: [x + _masked_load(code, p, mask, dtype) for p, x in pairs],
+            sums[::vectors],
+        )
+        for place, x in zip(targets, values):
+            code.emit(f"call void @llvm.masked.store({x}, {place}, {mask})")
     module.define(code, name=name)
 
 
