@@ -1,6 +1,7 @@
 """Placing arrays, and where what is computed from them ends up."""
 
 import copy
+import gc
 import pickle
 import signal
 import subprocess
@@ -77,6 +78,16 @@ def test_what_a_first_step_sent_is_not_kept(gpu):
     for _ in range(2):
         w = step(w, x)
     assert alive() is None
+
+
+def test_compiling_under_a_gradient_keeps_none_of_its_arrays(request):
+    gpu, made = watched(), []
+    empty, x = gpu.runtime.empty, ft.device_put(noise(77), gpu)
+    gpu.runtime.empty = lambda type: made.append(weakref.ref(y := empty(type))) or y
+    gc.disable()
+    request.addfinalizer(gc.enable)
+    ft.grad(lambda x: fnp.exp(fnp.sin(x)).sum())(x)
+    assert made and not [y for y in made if y() is not None and y().shape == x.shape]
 
 
 def test_arrays_on_different_devices_are_refused(gpu, run):

@@ -1,5 +1,6 @@
 """A GPU as a device: how arrays get there, and how operations and programs run on them."""
 
+import contextvars
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -18,7 +19,7 @@ from funtensor.compiler.grid.launches import Planner
 from funtensor.compiler.grid.rewriting import Spreading
 from funtensor.compiler.passes import simplified_by
 from funtensor.compiler.simplify import Simplifier
-from funtensor.core import dtypes
+from funtensor.core import dtypes, trace
 from funtensor.core.array import Array
 from funtensor.core.cache import Cache
 from funtensor.core.concrete import NDArray, Snapshot, quiet
@@ -217,8 +218,11 @@ class Gpu(Device):
 
 @cached_by_program
 def _function(program: Program, backend: str, gpu: Gpu) -> Function:
+    # The compiler's garbage refers to the current trace, and a tape would keep all its arrays.
+    context = contextvars.copy_context()
+    context.run(trace.current.set, trace.EVALUATION)
     with compiling:
-        return gpu._compile(program, backend)
+        return context.run(gpu._compile, program, backend)
 
 
 @cached_by_program
