@@ -55,9 +55,13 @@ def _read(path: Path, key: bytes) -> bytes | None:
 
 def _write(path: Path, key: bytes, code: bytes) -> None:
     handle, draft = tempfile.mkstemp(dir=path.parent)  # readable by its owner only
-    with os.fdopen(handle, "wb") as file:
-        file.write(digest(key, code) + code)
-    os.replace(draft, path)
+    try:
+        with os.fdopen(handle, "wb") as file:
+            file.write(digest(key, code) + code)
+        os.replace(draft, path)
+    except OSError:
+        os.unlink(draft)
+        raise
     room = LIMIT_BYTES // _SHELVES
     entries = [(entry.stat(), entry.path) for entry in os.scandir(path.parent)]
     for status, name in sorted(entries, key=lambda entry: -entry[0].st_mtime_ns):

@@ -60,6 +60,15 @@ def test_a_damaged_entry_is_compiled_again_and_replaced(folder, damage):
     assert fetch() == b"second"
 
 
+def test_a_write_that_fails_leaves_nothing_behind(folder):
+    fetch()
+    (entry,) = entries(folder)
+    entry.unlink()
+    entry.mkdir()
+    assert fetch(fresh=b"second") == b"second"
+    assert entries(folder) == []
+
+
 def test_everything_is_private(folder):
     fetch()
     assert {path.stat().st_mode & 0o077 for path in [folder, *folder.rglob("*")]} == {0}
