@@ -141,10 +141,12 @@ def _in_parts(
     def taken(value: Value, places: range) -> Value:
         return windowed(value, (places, *map(range, value.shape[1:])))
 
-    runs = [
-        regrouped(taken(value, range(even)), (parts, even // parts, *value.shape[1:])) or value
-        for value in (updates, *indices)
-    ]
+    def split(value: Value) -> Value:
+        found = regrouped(taken(value, range(even)), (parts, even // parts, *value.shape[1:]))
+        assert found is not None  # only joining axes can fail
+        return found
+
+    runs = [split(value) for value in (updates, *indices)]
     neutral = -0.0 if combiner is add else identity(combiner, x.dtype)
     empty = fusion.constant(neutral, (parts, *x.shape), x.dtype)
     copies = _in_order(fusion, empty, runs[0], runs[1:], 1, combiner, unique=False)
