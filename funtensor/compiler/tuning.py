@@ -24,9 +24,9 @@ TINY_AXIS = 4  # elements, up to which an axis is unrolled
 TINY_ARRAY = 16  # elements, up to which an array inside a loop is held as scalars
 TINY_REDUCTION = 64  # terms, up to which a reduction inside a loop is unrolled
 NEST_COST = 240  # above this, loops are not merged: registers spill, and LLVM slows down
+NEST_STORES = 12  # likewise
 CHAIN_COST = 20  # of operations that wait for each other, above which a loop is not made longer
 CHAINED_SIZE = 1024  # points of a loop, from which that matters
-NEST_STORES = 12  # likewise
 BLOCK_NODES = 600  # operations in one block of scalar code
 
 # Vectors
