@@ -180,6 +180,7 @@ _FORMULAS: dict[str, Callable[..., Array]] = {
     "not_equal": lambda x, y: ~(x == y),
     "isfinite": lambda x: abs(x) < math.inf,
     "scale": lambda x, y: select((x == 0) | (y == 0), like(x, 0), x * y),
+    "copysign": lambda x, y: select((y < 0) | (1 / y < 0), -abs(x), abs(x)),
     "trunc": lambda x: select(x < 0, ceil(x), floor(x)),
     "remainder": _remainder,
     "integer_power": _integer_power,

@@ -111,6 +111,11 @@ def test_each_elementwise_translation():
     agrees(lambda *xs: list(every(*xs)), x > 0, abs(x) > 1)
 
 
+def test_modf_and_the_sign_of_a_zero():
+    x = np.array([-np.inf, -2.5, -0.0, 0.0, 0.25, 3], "float32")
+    agrees(lambda x: [*fnp.modf(x), fnp.copysign(2, x)], x, each=True)
+
+
 def test_random_bits_and_dropout():
     def draw(key, x):
         return ft.random.bits(key, (3,), "uint32"), x * ft.random.bernoulli(key, 0.5, x.shape)
