@@ -78,7 +78,8 @@ class _Host:
         fresh = reachable((root for s in stores for root in s.roots()), nest.nodes)
         # A processor overlaps the turns of two short loops better than those of one long chain.
         is_long = self.on_cpu and loads and math.prod(nest.extents) >= tuning.CHAINED_SIZE
-        if is_long and self._chain(fresh) > max(tuning.CHAIN_COST, self.chain + 4):
+        shortens = 2 * self.chain > tuning.CHAIN_COST  # a cut just after the start would not
+        if is_long and shortens and self._chain(fresh) > max(tuning.CHAIN_COST, self.chain + 4):
             return False
         nest.stores += stores
         nest.nodes |= fresh
