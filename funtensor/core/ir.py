@@ -113,6 +113,14 @@ class Program:
 _DERIVED_LIMIT = 64  # for each program
 
 
+def one_equation(primitive: Primitive, types: Sequence[ArrayType], params: Params) -> Program:
+    """The program that only applies a primitive to its inputs."""
+    found = primitive.result_type(*types, **params)
+    inputs = [Var(t) for t in types]
+    outputs = [Var(t) for t in (found if primitive.multiple_results else [found])]
+    return Program(inputs, [Equation(primitive, inputs, outputs, params, None)], outputs)
+
+
 def cached_by_program(derive: Callable[..., T]) -> Callable[..., T]:
     """Remember `derive(program, *hashable)` for as long as the program lives."""
 

@@ -24,6 +24,11 @@ def operand(name: str, x: Any) -> Array:
     return x if isinstance(x, Array) else as_array(x, f"an operand of {name}")
 
 
+def are_keys(arrays: Any, dtype: Any) -> bool:
+    listed = isinstance(arrays, list | tuple) and len(arrays) > 0
+    return listed and isinstance(arrays[0], Opaque) and dtype is None
+
+
 def rearranged(name: str, move: Callable[..., Array], keys: Any) -> Array:
     """`move` of the arrays inside random keys, as keys."""
     if not all(isinstance(key, Opaque) for key in keys):

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from funtensor.core import dtypes
-from funtensor.core.array import Array, ArrayLike, Opaque
+from funtensor.core.array import Array, ArrayLike
 from funtensor.core.concrete import Concrete, as_array, literal, quiet, wrap
 from funtensor.core.devices import UNPLACED
 from funtensor.core.dtypes import DType
 from funtensor.core.errors import ShapeError, located
 from funtensor.core.trace import EVALUATION, Tracer, current
-from funtensor.numpy.arguments import dtype_or, one_of, operand, rearranged
+from funtensor.numpy.arguments import are_keys, dtype_or, one_of, operand, rearranged
 from funtensor.numpy.promotion import cast, common_dtype
 from funtensor.primitives.arithmetic import make_complex
 from funtensor.primitives.elementwise import converted
@@ -110,7 +110,7 @@ def asarray(
     (2, 2)
     """
     one_of("asarray", "order", order, (None, "K", "C"))
-    if isinstance(a, list | tuple) and a and isinstance(a[0], Opaque) and dtype is None:
+    if are_keys(a, dtype):
         return rearranged("asarray", lambda *xs: asarray(xs, copy=copy, device=device), a)
     x = _as_array(a, dtype, copy)
     if device is None and (isinstance(a, Array) or copy is False or not EVALUATION.routes):

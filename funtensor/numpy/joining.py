@@ -7,11 +7,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from funtensor.core import dtypes
-from funtensor.core.array import Array, ArrayLike, Axes, Opaque
+from funtensor.core.array import Array, ArrayLike, Axes
 from funtensor.core.concrete import literal
 from funtensor.core.errors import ShapeError, located
 from funtensor.core.trace import Tracer
 from funtensor.numpy.arguments import (
+    are_keys,
     integer,
     integers,
     is_several,
@@ -60,11 +61,6 @@ def _pieces(name: str, arrays: Any, dtype: Any) -> list[Array]:
     return promote(name, *pieces)
 
 
-def _are_keys(arrays: Any, dtype: Any) -> bool:
-    listed = isinstance(arrays, list | tuple) and len(arrays) > 0
-    return listed and isinstance(arrays[0], Opaque) and dtype is None
-
-
 def _joined(name: str, pieces: Sequence[Array], axis: int) -> Array:
     axis = one_axis(name, axis, pieces[0].ndim)
     if len({(x.ndim, x.shape[:axis], x.shape[axis + 1 :]) for x in pieces}) > 1:
@@ -75,7 +71,7 @@ def _joined(name: str, pieces: Sequence[Array], axis: int) -> Array:
 
 def concatenate(arrays: Pieces, axis: int | None = 0, dtype: Any = None) -> Array:
     """Join arrays along an axis that they have, or with `axis=None` after flattening them."""
-    if _are_keys(arrays, dtype):
+    if are_keys(arrays, dtype):
         return rearranged("concatenate", lambda *xs: concatenate(xs, axis), arrays)
     if (rows := _rows("concatenate", arrays, dtype)) is not None:
         return ravel(rows) if axis is None else _end_to_end("concatenate", rows, axis)
@@ -96,7 +92,7 @@ def append(arr: ArrayLike, values: ArrayLike, axis: int | None = None) -> Array:
 def stack(arrays: Pieces, axis: int = 0, out: None = None, dtype: Any = None) -> Array:
     """Join arrays of one shape along a new axis."""
     no_out("stack", out)
-    if _are_keys(arrays, dtype):
+    if are_keys(arrays, dtype):
         return rearranged("stack", lambda *xs: stack(xs, axis), arrays)
     if (rows := _rows("stack", arrays, dtype)) is not None:
         return moved(rows, 0, one_axis("stack", axis, rows.ndim))

@@ -11,7 +11,7 @@ from typing import Any
 from funtensor.backends import compiled
 from funtensor.core.array import Array
 from funtensor.core.concrete import Concrete, NDArray
-from funtensor.core.ir import Atom, Equation, Program, Var
+from funtensor.core.ir import Atom, Program, Var, one_equation
 from funtensor.core.masks import Mask, chosen, cut, merged, present, rejected
 from funtensor.core.primitive import Params
 from funtensor.core.types import ArrayType
@@ -45,9 +45,7 @@ def run_compiled(
     primitive: HigherOrder, values: Sequence[NDArray], types: Sequence[ArrayType], params: Params
 ) -> list[NDArray]:
     """The implementation of a primitive as a compiled program of that one equation."""
-    inputs = [Var(t) for t in types]
-    outputs = [Var(t) for t in primitive.result_type(*types, **params)]
-    body = Program(inputs, [Equation(primitive, inputs, outputs, params, None)], outputs)
+    body = one_equation(primitive, types, params)
     return _run(values, types, {"body": body, "backend": "native"})
 
 

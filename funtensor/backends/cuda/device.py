@@ -25,7 +25,7 @@ from funtensor.core.cache import Cache
 from funtensor.core.concrete import NDArray, Snapshot, quiet
 from funtensor.core.devices import Device, Place
 from funtensor.core.errors import located
-from funtensor.core.ir import Equation, Program, Var, cached_by_program, fingerprint
+from funtensor.core.ir import Equation, Program, cached_by_program, fingerprint, one_equation
 from funtensor.core.primitive import Builtin, Params, Primitive, Rule
 from funtensor.core.types import ArrayType
 from funtensor.primitives.checks import check
@@ -110,19 +110,14 @@ class Gpu(Device):
         found = self._operations.get(key)
         if found is not None:
             return found
-        result_type, run = primitive.prepare(types, params)
+        run = primitive.prepare(types, params)[1]
         if primitive is check:
             found = functools.partial(self._check, run, types)
         elif libraries.is_shared(primitive, types, params):
             asarray = self.runtime.libraries.xp.asarray
             found = lambda *operands: [asarray(quiet().run(run, *operands))]  # noqa: E731
         else:
-            inputs = [Var(t) for t in types]
-            outputs = [
-                Var(t) for t in (result_type if primitive.multiple_results else [result_type])
-            ]
-            program = Program(inputs, [Equation(primitive, inputs, outputs, params, None)], outputs)
-            found = self.function(program, "native")
+            found = self.function(one_equation(primitive, types, params), "native")
         return found if key is None else self._operations.put(key, found)
 
     def _check(self, run: Rule, types: Sequence[ArrayType], ok: Memory, *payload: Memory) -> Any:

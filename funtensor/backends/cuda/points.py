@@ -9,6 +9,7 @@ from funtensor.backends.llvm.scalars import computed, lane_loop
 from funtensor.backends.llvm.walks import Row, run_down
 from funtensor.compiler import tuning
 from funtensor.compiler.expressions import AXES, Buffer, Expr, Index, in_order
+from funtensor.compiler.grid.residence import slot_bytes
 from funtensor.compiler.grid.sharing import inner_axes
 from funtensor.compiler.grid.steps import Digit, Merge, Share, count
 from funtensor.compiler.steps import Nest, Running, Store, Walk, identity
@@ -121,7 +122,7 @@ class NestCode:
         """Each lane leaves its totals in shared memory, where ever fewer lanes combine them."""
         code, lanes = self.code, self.share.lanes
         width = code.threads // lanes
-        sizes = [max(store.buffer.dtype.itemsize, 4) * code.threads for store in self.reductions]
+        sizes = [nbytes * code.threads for nbytes in slot_bytes(self.nest)]
         slots = [
             Row(code, code.offset(scratch, sum(sizes[:k])), store.buffer.dtype)
             for k, store in enumerate(self.reductions)

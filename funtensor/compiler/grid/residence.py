@@ -9,10 +9,15 @@ from funtensor.compiler.grid.steps import Kernel, flattened, leaves, whole
 from funtensor.compiler.steps import Loop, Nest, Part
 
 
+def slot_bytes(nest: Nest) -> list[int]:
+    """For each reduction, the room in which one thread leaves its total."""
+    return [max(store.buffer.dtype.itemsize, 4) for store in nest.stores if store.reduced]
+
+
 def scratch_bytes(kernel: Kernel) -> int:
     """The shared memory in which lanes combine their totals."""
     totals = [
-        sum(max(store.buffer.dtype.itemsize, 4) for store in step.stores if store.reduced)
+        sum(slot_bytes(step))
         for step, share in kernel.shares.items()
         if isinstance(step, Nest) and share.lanes > 1
     ]
